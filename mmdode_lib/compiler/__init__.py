@@ -1,0 +1,1 @@
+"""From a PyTorch function to vectorised machine code: trace, differentiate, emit."""

@@ -1,0 +1,101 @@
+"""Forward and reverse derivatives of a graph, both from one table of partial derivatives."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from .graph import Node, ancestors, dependents
+
+
+def _unless_zero(a: Node, value: Node) -> Node:
+    # A state that starts at 0 under a root or a Hill exponent would otherwise give 0 · ∞.
+    return a.then("eq", 0).then("where", 0, value)
+
+
+def _sign(a: Node) -> Node:
+    return a.graph.apply("copysign", 1, a)
+
+
+# For each operation y = op(a, b), one function of (y, a, b) per argument.
+_PARTIALS: dict[str, tuple[Callable[..., Any], ...]] = {
+    "add": (lambda y, a, b: 1, lambda y, a, b: 1),
+    "sub": (lambda y, a, b: 1, lambda y, a, b: -1),
+    "mul": (lambda y, a, b: b, lambda y, a, b: a),
+    "div": (lambda y, a, b: 1 / b, lambda y, a, b: -y * (1 / b)),
+    "neg": (lambda y, a: -1,),
+    "abs": (lambda y, a: _unless_zero(a, _sign(a)),),
+    "max": (lambda y, a, b: b <= a, lambda y, a, b: a < b),
+    "min": (lambda y, a, b: a <= b, lambda y, a, b: b < a),
+    "copysign": (lambda y, a, b: _sign(a) * _sign(b), lambda y, a, b: 0),
+    "sqrt": (lambda y, a: _unless_zero(a, 0.5 / y),),
+    "pow": (
+        lambda y, a, b: a.then("eq", 0).then("where", b.then("eq", 1), b * y / a),
+        lambda y, a, b: _unless_zero(a, y * a.then("log")),
+    ),
+    "exp": (lambda y, a: y,),
+    "expm1": (lambda y, a: y + 1,),
+    "log": (lambda y, a: 1 / a,),
+    "log1p": (lambda y, a: 1 / (1 + a),),
+    "sin": (lambda y, a: a.then("cos"),),
+    "cos": (lambda y, a: -a.then("sin"),),
+    "tan": (lambda y, a: 1 + y * y,),
+    "asin": (lambda y, a: 1 / (1 - a * a).then("sqrt"),),
+    "acos": (lambda y, a: -1 / (1 - a * a).then("sqrt"),),
+    "atan": (lambda y, a: 1 / (1 + a * a),),
+    "atan2": (lambda y, a, b: b / (a * a + b * b), lambda y, a, b: -a / (a * a + b * b)),
+    "sinh": (lambda y, a: a.then("cosh"),),
+    "cosh": (lambda y, a: a.then("sinh"),),
+    "tanh": (lambda y, a: 1 - y * y,),
+    "erf": (lambda y, a: 2 / math.sqrt(math.pi) * (-a * a).then("exp"),),
+    "erfc": (lambda y, a: -2 / math.sqrt(math.pi) * (-a * a).then("exp"),),
+    "ndtri": (lambda y, a: math.sqrt(2 * math.pi) * (0.5 * y * y).then("exp"),),
+}
+
+
+def _chain(node: Node, position: int, seed: Node) -> Node:
+    """`seed` times the derivative of `node` in its argument at `position`."""
+    if node.op == "where" and position:
+        return node.args[0].then("where", *((seed, 0) if position == 1 else (0, seed)))
+    if node.op not in _PARTIALS:
+        return node.graph.zero
+    return seed * _PARTIALS[node.op][position](node, *node.args)
+
+
+def tangents(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node]:
+    """Forward mode: the change in `outputs` when each key of `seeds` changes by its value."""
+    change = dict(seeds)
+    for node in ancestors(outputs):
+        terms = [_chain(node, i, change[arg]) for i, arg in enumerate(node.args) if arg in change]
+        if terms and (total := node.graph.total(terms)) is not node.graph.zero:
+            change[node] = total
+    return [change.get(node, node.graph.zero) for node in outputs]
+
+
+def cotangents(seeds: Iterable[tuple[Node, Node]], inputs: Sequence[Node]) -> list[Node]:
+    """Reverse mode: the gradient in `inputs` of the sum of weight · output over `seeds`."""
+    weights: dict[Node, Node] = {}
+    for output, weight in seeds:
+        weights[output] = weights.get(output, output.graph.zero) + weight
+    order = ancestors(weights)
+    active = dependents(order, inputs)
+    # The branch that a `where` does not take may hold NaN; its zero weight must win.
+    branches = [arg for node in order if node.op == "where" for arg in node.args[1:]]
+    guarded = set(ancestors(active.intersection(branches)))
+    for node in reversed(order):
+        weight = weights.get(node, node.graph.zero)
+        for position, arg in enumerate(node.args):
+            if arg in active and weight is not node.graph.zero:
+                term = _chain(node, position, weight)
+                if node in guarded and node.op not in ("add", "sub", "neg", "where"):
+                    term = _unless_zero(weight, term)
+                weights[arg] = weights.get(arg, node.graph.zero) + term
+    return [weights.get(node, node.graph.zero) for node in inputs]
+
+
+def jacobian(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[dict[int, Node]]:
+    """For each output, its derivatives that are not identically zero, by position in `inputs`."""
+    rows = []
+    for output in outputs:
+        gradient = cotangents([(output, output.graph.one)], inputs)
+        rows.append({j: d for j, d in enumerate(gradient) if d is not output.graph.zero})
+    return rows

@@ -1,0 +1,95 @@
+"""Call the user's functions for one individual. Both routes through the solver use this."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .draws import Draw, tensor
+from .parameters import Space, unknown
+
+
+class Names:
+    """The ``p`` argument: parameters, covariates and effects, by attribute or by key."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.__dict__.update(values)
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(unknown(name, self.__dict__, "parameter, effect or covariate"))
+
+
+def vector(value: Any, what: str, size: int | None = None) -> Tensor:
+    """What a user's function returned, as one flat tensor."""
+    parts = value if isinstance(value, tuple | list) else [value]
+    if not parts or any(part is None for part in parts):
+        raise ValueError(f"{what} must be a tensor, a number or a tuple of them, not {value!r}.")
+    flat = torch.cat([tensor(part).reshape(-1) for part in parts])
+    if size is not None and len(flat) != size:
+        raise ValueError(f"{what} has {len(flat)} values, but `initial` gives {size} states.")
+    return flat
+
+
+@dataclass
+class Equations:
+    """The functions of a model, and the layout of its parameters."""
+
+    space: Space
+    rhs: Callable[..., Any]
+    initial: Callable[..., Any]
+    effects: Callable[..., Any] | None
+    observe: Callable[..., Any] | None
+    jumps: Callable[..., Any] | None
+    diffusion: Callable[..., Any] | None
+    t0: float
+
+    def parameters(self, theta: Tensor) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        weights = {
+            name: {k: b.double() if b.is_floating_point() else b for k, b in net.named_buffers()}
+            for name, net in self.space.networks.items()
+        }
+        for entry in self.space.entries:
+            value = theta[entry.values].reshape(entry.shape)
+            (weights[entry.name] if entry.weight else values)[entry.weight or entry.name] = value
+        for name, network in self.space.networks.items():
+            values[name] = partial(_call_network, network, weights[name])
+        return values
+
+    def draw_effects(self, known: Mapping[str, Any], draw: Draw) -> dict[str, Tensor]:
+        drawn = self.effects(Names(known), draw) if self.effects else {}
+        if not isinstance(drawn, Mapping):
+            raise ValueError(f"it must return a dict, not {type(drawn).__name__}.")
+        return {name: tensor(value) for name, value in drawn.items()}
+
+    def start(self, p: Names, draw: Draw) -> Tensor:
+        return vector(self.initial(p, draw), "the initial state")
+
+    def rate(self, t: Tensor, x: Tensor, p: Names) -> Tensor:
+        return vector(self.rhs(t.clone(), x.clone(), p), "dx/dt", len(x))
+
+    def noise(self, t: Tensor, x: Tensor, p: Names) -> Tensor:
+        if not self.diffusion:
+            return torch.zeros_like(x)
+        return vector(self.diffusion(t.clone(), x.clone(), p), "the noise", len(x))
+
+    def measure(self, t: Tensor, x: Tensor, p: Names, draw: Draw) -> Tensor:
+        seen = self.observe(t.clone(), x.clone(), p, draw) if self.observe else x
+        return vector(seen, "the observation")
+
+    def events(self, p: Names, states: int) -> list[Tensor]:
+        """Each jump as its time followed by its change of state."""
+        events = list(self.jumps(p)) if self.jumps else []
+        if not all(isinstance(event, tuple | list) and len(event) == 2 for event in events):
+            raise ValueError("it must return a list of (time, change of state) pairs.")
+        return [torch.cat([tensor(t).reshape(1), vector(c, "a change", states)]) for t, c in events]
+
+
+def _call_network(network: torch.nn.Module, weights: dict, *args: Any, **kwargs: Any) -> Any:
+    return torch.func.functional_call(network, weights, args, kwargs)

@@ -1,0 +1,251 @@
+"""Kinds of parameter, and the flat vectors in which the solver and the methods see them."""
+
+from __future__ import annotations
+
+import copy
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+
+def as_array(value: Any, what: str) -> np.ndarray:
+    """A float64 array from a number, nested list, array or tensor."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().to("cpu", torch.float64).numpy()
+    try:
+        return np.asarray(value, float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{what} must be numbers of one shape: {error}") from None
+
+
+def unknown(name: Any, known: Iterable[Any], what: str) -> str:
+    """A message for a name that is not among the `known` ones."""
+    names = [str(k) for k in known]
+    close = difflib.get_close_matches(str(name), names, 1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return f"There is no {what} {name!r}. There are: {', '.join(names) or 'none'}.{hint}"
+
+
+class Real:
+    """A parameter to fit, scalar or array, that may take any value."""
+
+    low: Any = -np.inf
+    high: Any = np.inf
+
+    def __init__(self, start: ArrayLike) -> None:
+        self.start = as_array(start, "start").copy()
+        self.check(self.start, f"The start of {type(self).__name__}")
+
+    def check(self, value: np.ndarray, what: str) -> None:
+        if not np.all((self.low < value) & (value < self.high)):
+            raise ValueError(
+                f"{what} must lie strictly between {self.low} and {self.high}, not at {value}."
+            )
+
+    def to_free(self, value: np.ndarray) -> np.ndarray:
+        """The flat, unconstrained numbers that stand for `value`."""
+        return value.ravel()
+
+    def from_free(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The flat value, and its derivative: one slope each, or a matrix (free, value)."""
+        return free, np.ones(len(free))
+
+
+class Positive(Real):
+    """A parameter above zero, fitted on the log scale."""
+
+    low = 0.0
+
+    def to_free(self, value: np.ndarray) -> np.ndarray:
+        return np.log(value.ravel())
+
+    def from_free(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        value = np.exp(free)
+        return value, value
+
+
+class Between(Real):
+    """A parameter between the finite bounds `low` and `high`, fitted on the logit scale."""
+
+    def __init__(self, start: ArrayLike, low: ArrayLike, high: ArrayLike) -> None:
+        self.low, self.high = as_array(low, "low"), as_array(high, "high")
+        if not np.isfinite(self.high - self.low).all():
+            raise ValueError(f"Between needs finite bounds, not {low} and {high}. See Positive.")
+        super().__init__(start)
+
+    def to_free(self, value: np.ndarray) -> np.ndarray:
+        return np.log((value - self.low) / (self.high - value)).ravel()
+
+    def from_free(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        share = np.exp(-np.logaddexp(0, -free)).reshape(self.start.shape)
+        part = (self.high - self.low) * share
+        return np.ravel(self.low + part), np.ravel(part * (1 - share))
+
+
+class Covariance(Real):
+    """A positive definite matrix.
+
+    It is fitted as the logs of its standard deviations, then the entries below the diagonal of
+    its correlation matrix's Cholesky factor, each divided by its row's diagonal entry.
+    """
+
+    def check(self, value: np.ndarray, what: str) -> None:
+        square = value.ndim == 2 and len(value) == len(value.T) and np.isfinite(value).all()
+        if not (square and np.allclose(value, value.T, atol=0) and min(np.linalg.eigvalsh(value)) > 0):
+            raise ValueError(f"{what} must be a symmetric, positive definite matrix, not {value}.")
+
+    def to_free(self, value: np.ndarray) -> np.ndarray:
+        root = np.linalg.cholesky(value)
+        below = (root / np.diag(root)[:, None])[np.tril_indices(len(value), -1)]
+        return np.concatenate([np.log(np.diag(value)) / 2, below])
+
+    def from_free(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        size = len(self.start)
+        nudged = free + 1e-30j * np.eye(len(free))  # a complex step gives exact derivatives
+        root = np.tile(np.eye(size, dtype=complex), (len(free), 1, 1))
+        root[(slice(None), *np.tril_indices(size, -1))] = nudged[:, size:]
+        root *= (np.exp(nudged[:, :size]) / np.sqrt((root * root).sum(2)))[:, :, None]
+        value = (root @ root.swapaxes(1, 2)).reshape(len(free), -1)
+        return value[0].real, value.imag * 1e30
+
+
+class Entry(NamedTuple):
+    """One array of parameters: a declared name, or one `weight` tensor of a network."""
+
+    name: str
+    weight: str | None
+    kind: Real | None  # None if it is held fixed
+    shape: tuple[int, ...]
+    values: slice  # its place in the vector of natural values
+    free: slice  # and in the unconstrained vector
+
+
+class Space:
+    """Lays out `params` as `theta`, all natural values, and `free`, the unconstrained ones."""
+
+    def __init__(self, params: Mapping[str, Any]) -> None:
+        self.declared = dict(params)
+        self.networks = {k: v for k, v in params.items() if isinstance(v, torch.nn.Module)}
+        self.entries: list[Entry] = []
+        self.size = self.free_size = 0
+        for name, value in params.items():
+            if not isinstance(name, str):
+                raise ValueError(f"Parameter names must be text, not {name!r}.")
+            if name in self.networks:
+                for weight, tensor in value.named_parameters():
+                    start = as_array(tensor, name)
+                    self._add(name, weight, Real(start) if tensor.requires_grad else None, start)
+            elif isinstance(value, Real):
+                self._add(name, None, value, value.start)
+            else:
+                self._add(name, None, None, as_array(value, f"Parameter {name!r}"))
+        self.fitted = [(entry, entry.kind) for entry in self.entries if entry.kind]
+        self.active = np.zeros(self.size, bool)
+        self.linear = np.zeros(self.free_size, bool)  # free numbers that carry the user's units
+        self.weights = np.zeros(self.free_size, bool)
+        for entry, kind in self.fitted:
+            self.active[entry.values] = True
+            self.linear[entry.free] = type(kind) is Real and not entry.weight
+            self.weights[entry.free] = bool(entry.weight)
+
+    def _add(self, name: str, weight: str | None, kind: Real | None, start: np.ndarray) -> None:
+        values = slice(self.size, self.size + start.size)
+        free = slice(self.free_size, self.free_size + (len(kind.to_free(start)) if kind else 0))
+        self.entries.append(Entry(name, weight, kind, start.shape, values, free))
+        self.size, self.free_size = values.stop, free.stop
+
+    def gather(self, overrides: Mapping[str, Any] | None) -> list[Any]:
+        """The value of each entry as the user gave it, which may be a tensor with a gradient."""
+        for name in overrides or ():
+            if name not in self.declared:
+                raise ValueError(unknown(name, self.declared, "parameter"))
+        given = {**self.declared, **(overrides or {})}
+        values = []
+        for entry in self.entries:
+            value = given[entry.name]
+            if entry.weight and not isinstance(value, torch.nn.Module):
+                raise ValueError(f"{entry.name!r} is a network, so its value must be one too.")
+            if entry.weight:
+                value = value.get_parameter(entry.weight)
+            values.append(value.start if isinstance(value, Real) else value)
+        return values
+
+    def flatten(self, values: list[Any]) -> np.ndarray:
+        theta = np.empty(self.size)
+        for entry, value in zip(self.entries, values, strict=True):
+            array = as_array(value, f"Parameter {entry.name!r}")
+            if array.shape != entry.shape:
+                raise ValueError(f"{entry.name!r} has shape {entry.shape}, not {array.shape}.")
+            theta[entry.values] = array.ravel()
+        if np.isnan(theta).any():
+            name = next(e.name for e in self.entries if np.isnan(theta[e.values]).any())
+            raise ValueError(f"Parameter {name!r} is NaN.")
+        return theta
+
+    def to_free(self, theta: np.ndarray) -> np.ndarray:
+        free = np.empty(self.free_size)
+        for entry, kind in self.fitted:
+            value = theta[entry.values].reshape(entry.shape)
+            kind.check(value, f"The start of {entry.name!r}")
+            free[entry.free] = kind.to_free(value)
+        return free
+
+    def named(self, theta: np.ndarray) -> dict[str, Any]:
+        """Natural values by name: floats, arrays, and frozen copies of the networks."""
+        values: dict[str, Any] = {
+            name: copy.deepcopy(network).double().requires_grad_(False)
+            for name, network in self.networks.items()
+        }
+        for entry in self.entries:
+            value = theta[entry.values].reshape(entry.shape).copy()
+            if entry.weight:
+                values[entry.name].get_parameter(entry.weight).copy_(torch.from_numpy(value))
+            else:
+                values[entry.name] = value if entry.shape else float(value)
+        return {name: values[name] for name in self.declared}
+
+    def labels(self) -> dict[str, int]:
+        """The place in `theta` of each fitted number that is not a weight, such as ``k[0]``."""
+        labels = {}
+        for entry, kind in self.fitted:
+            for i, at in enumerate(() if entry.weight else np.ndindex(entry.shape)):
+                if not (isinstance(kind, Covariance) and at[1] > at[0]):
+                    labels[entry.name + (str(list(at)) if at else "")] = entry.values.start + i
+        return labels
+
+
+class Point:
+    """The natural values `theta` at `free`, and the chain rule between the two.
+
+    Fixed values are taken from `base`.
+    """
+
+    def __init__(self, space: Space, base: np.ndarray, free: np.ndarray) -> None:
+        self.space, self.free, self.theta = space, free, base.copy()
+        self._slopes = []
+        for entry, kind in space.fitted:
+            self.theta[entry.values], slope = kind.from_free(free[entry.free])
+            self._slopes.append((entry, slope))
+
+    def moved(self, free: np.ndarray) -> Point:
+        return Point(self.space, self.theta, free)
+
+    def push(self, directions: np.ndarray) -> np.ndarray:
+        """Rows of changes in `free`, as changes in `theta`."""
+        out = np.zeros((len(directions), self.space.size))
+        for entry, slope in self._slopes:
+            part = directions[:, entry.free]
+            out[:, entry.values] = part * slope if slope.ndim == 1 else part @ slope
+        return out
+
+    def pull(self, gradients: np.ndarray) -> np.ndarray:
+        """Gradients in `theta` along the last axis, as gradients in `free`."""
+        out = np.empty((*gradients.shape[:-1], len(self.free)))
+        for entry, slope in self._slopes:
+            part = gradients[..., entry.values]
+            out[..., entry.free] = part * slope if slope.ndim == 1 else part @ slope.T
+        return out

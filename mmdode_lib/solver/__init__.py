@@ -1,0 +1,1 @@
+"""Solve a model for many individuals, with forward sensitivities or the adjoint."""

@@ -1,0 +1,117 @@
+"""Trace a model's functions into one graph."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ..compiler.autodiff import tangents
+from ..compiler.graph import Node, ancestors, named
+from ..compiler.smoothness import is_continuous
+from ..compiler.trace import Tracer
+from ..draws import Draw
+from ..individual import Equations, Names
+
+
+class Given(NamedTuple):
+    """What is known of each individual: covariates by name, then `doses` (time, amount) pairs."""
+
+    covariates: tuple[str, ...] = ()
+    doses: int | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.covariates) + 2 * (self.doses or 0)
+
+    def named(self, row: torch.Tensor) -> dict[str, Any]:
+        values: dict[str, Any] = {name: row[i] for i, name in enumerate(self.covariates)}
+        if self.doses is not None:
+            pairs = range(len(self.covariates), self.size, 2)
+            values["doses"] = [(row[i], row[i + 1]) for i in pairs]
+        return values
+
+
+class Blueprint:
+    """A model as nodes, over the leaves theta, given, u and e (draws), t, x and w (white noise).
+
+    An SDE becomes the ODE x′ = f − g ∂g/2 + g w, which tends to Itô's solution as the pieces on
+    which w is constant shrink (Wong and Zakai, 1965).
+    """
+
+    def __init__(self, equations: Equations, theta: torch.Tensor, given: Given) -> None:
+        self.equations, self.given, self.device = equations, given, theta.device
+        tracer = Tracer()
+        self.graph = tracer.graph
+
+        def source(name: str) -> Callable[[int], torch.Tensor]:
+            return lambda count: tracer.input(name, torch.full((count,), 0.3, dtype=torch.float64))
+
+        self.once, self.each_time = Draw(source("u")), Draw(source("e"))
+        with tracer.recording(), torch.device(self.device):
+            known = equations.parameters(tracer.input("theta", theta))
+            facts = given.named(source("given")(given.size))
+            if clash := known.keys() & facts.keys():
+                raise ValueError(f"{clash.pop()!r} is both a parameter and a covariate.")
+            with _inside("effects"):
+                effects = equations.draw_effects(known | facts, self.once)
+            p = Names(known | facts | effects)
+            with _inside("initial"):
+                start = equations.start(p, self.once)
+                self.start = tracer.nodes(start)
+            t, x = source("t")(1)[0], tracer.input("x", start)
+            with _inside("rhs"):
+                self.field = tracer.nodes(equations.rate(t, x, p))
+            with _inside("diffusion"):
+                noise = tracer.nodes(equations.noise(t, x, p))
+            with _inside("observe"):
+                self.observed = tracer.nodes(equations.measure(t, x, p, self.each_time))
+            with _inside("jumps"):
+                self.jumps = [tracer.nodes(event) for event in equations.events(p, len(x))]
+        self.obstacle = tracer.obstacle
+        self._varying = self.field + noise
+        if not is_continuous(self._varying, [self.graph.leaf("t")]):
+            raise ValueError(
+                "`rhs` or `diffusion` switches abruptly at a value of t, and a solver can step over "
+                "such a switch. Make the switch a state with rate 0, and change it in `jumps`."
+            )
+        self.wiener = 0
+        for i, g in enumerate(noise):
+            if g is not self.graph.zero:
+                (correction,) = tangents([g], {self.graph.leaf("x", i): g})
+                self.field[i] += g * self.graph.leaf("w", self.wiener) - 0.5 * correction
+                self.wiener += 1
+        self.outputs = [*self.start, *self.field, *self.observed, *sum(self.jumps, [])]
+        used = named(ancestors(self.outputs), "given")
+        self.uses_doses = any(leaf.value[1] >= len(given.covariates) for leaf in used)
+
+    def signature(self) -> tuple:
+        """Equal for two blueprints that compile to the same code."""
+        order = ancestors(self.outputs)
+        return (
+            tuple((n.index, n.op, n.value, *[a.index for a in n.args]) for n in order),
+            tuple(n.index for n in self.outputs),
+            (len(self.start), len(self.observed), self.once.count, self.each_time.count),
+            (self.equations.space.size, self.equations.t0, self.given),
+        )
+
+    def differentiated(self, active: np.ndarray) -> list[Node]:
+        """The leaves of the `active` parameters, if the model has a derivative in them."""
+        leaves = [self.graph.leaf("theta", int(i)) for i in np.flatnonzero(active)]
+        parts = [*self.start, *self._varying, *self.observed, *sum(self.jumps, [])]
+        if leaves and not is_continuous(parts, leaves + self.graph.leaves("x", len(self.start))):
+            raise ValueError(
+                "The model switches abruptly on a state or a fitted parameter (a comparison, "
+                "floor or sign), and its gradient would miss the switch. Use torch.sigmoid for a "
+                "smooth step, torch.clamp for a limit, or `jumps` for an event in time."
+            )
+        return leaves
+
+
+@contextmanager
+def _inside(function: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, AttributeError) as error:
+        raise ValueError(f"In `{function}`: {error}") from error

@@ -1,0 +1,233 @@
+"""The PyTorch route, on torchdiffeq, for smooth non-stiff ODEs that cannot be compiled."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.func import jvp, vmap
+
+from ..compiler.trace import in_float64
+from ..draws import Draw
+from ..errors import SolverError
+from ..individual import Names
+from . import driver
+from .batch import Batch
+from .blueprint import Blueprint
+from .engine import Engine, Options, probe, raise_failure, sizes_of
+
+MAX_STEPS = 2_000  # between two observations
+_CHECKPOINT_EVERY = 16  # steps
+_CHUNK = 1024  # individuals that share their steps
+
+
+class Eager(Engine):
+    def __init__(self, blueprint: Blueprint, active: np.ndarray) -> None:
+        if blueprint.jumps or blueprint.wiener:
+            raise ValueError(
+                f"`{'jumps' if blueprint.jumps else 'diffusion'}` needs the compiled solver, "
+                f"which cannot take this model: {blueprint.obstacle}."
+            )
+        blueprint.differentiated(active)
+        self._blueprint, self._active = blueprint, active
+        self._tensor = partial(torch.as_tensor, dtype=torch.float64, device=blueprint.device)
+
+    def solve(
+        self, theta: np.ndarray, batch: Batch, directions: np.ndarray, options: Options
+    ) -> tuple[np.ndarray, np.ndarray]:
+        n, outputs = len(batch.inputs), len(self._blueprint.observed)
+        found = np.zeros((n, 1 + len(directions), batch.times.shape[1], outputs))
+        scale = (abs(directions) / sizes_of(theta)).max(1, initial=1e-300)[:, None]
+        found[:, 0] = np.nan
+
+        def fill(cohort: _Cohort, rows: slice) -> None:
+            seen = cohort.observations(cohort.trajectory())
+            if not (finite := seen.isfinite().all(3).all(1).all(0)).all():
+                raise _Failure(driver.BAD_OUTPUT, float(cohort.times[~finite][0]))
+            found[rows] = seen.cpu().numpy()
+
+        with torch.no_grad():
+            self._each_cohort(fill, theta, batch, directions / scale, options)
+        return found[:, 0].copy(), found[:, 1:] * scale[:, :, None]
+
+    def pull_back(
+        self, theta: np.ndarray, batch: Batch, weights: np.ndarray, options: Options
+    ) -> np.ndarray:
+        total = np.zeros(len(theta))
+
+        def add(cohort: _Cohort, rows: slice) -> None:
+            total[:] += cohort.gradient(self._tensor(weights[rows])).cpu().numpy()
+
+        self._each_cohort(add, theta, batch, probe(theta) * self._active, options)
+        return total * self._active
+
+    def _each_cohort(
+        self, work: Callable[..., None], theta: np.ndarray, batch: Batch, directions: np.ndarray,
+        options: Options,
+    ) -> None:  # fmt: skip
+        """A cohort that fails is halved until the individuals at fault stand alone."""
+        n = len(batch.inputs)
+        each = n // len(batch.times)
+        cuts = sorted({*range(0, n, each), *range(0, n, _CHUNK), n})
+        pending = [slice(*pair) for pair in pairwise(cuts)][::-1]
+        while pending:
+            rows = pending.pop()
+            arrays = theta, directions, batch.inputs[rows, 0], batch.e[rows], batch.times[rows.start // each]
+            try:
+                with _running(self._blueprint.device):
+                    work(_Cohort(self._blueprint, options, *map(self._tensor, arrays)), rows)
+            except _Failure as failure:
+                cause, time = failure.args
+                if cause == driver.TOO_MANY_STEPS:
+                    raise SolverError(
+                        f"The model needs over {MAX_STEPS:,} steps at t ≈ {time:.4g}, so it is "
+                        "probably stiff. A stiff model needs the compiled solver, which cannot "
+                        f"take this one: {self._blueprint.obstacle}."
+                    ) from None
+                middle = (rows.start + rows.stop) // 2
+                if middle > rows.start:
+                    pending += [slice(middle, rows.stop), slice(rows.start, middle)]
+                elif options.strict:
+                    raise_failure(np.outer(np.arange(n) == middle, failure.args))
+
+
+class _Failure(Exception):
+    """Carries a cause from the driver's list, and a time."""
+
+
+@contextmanager
+def _running(device: torch.device) -> Iterator[None]:
+    with in_float64():
+        if device.type == "cpu":  # the device context slows down every operation
+            yield
+        else:
+            with device:
+                yield
+
+
+def _draw_from(numbers: Tensor) -> Draw:
+    draw: Draw = Draw(lambda count: numbers[draw.count - count : draw.count])
+    return draw
+
+
+class _Cohort:
+    """Individuals solved as one system z of shape (1 + directions, individuals, states)."""
+
+    def __init__(
+        self, blueprint: Blueprint, options: Options, theta: Tensor, directions: Tensor,
+        inputs: Tensor, e: Tensor, times: Tensor,
+    ) -> None:  # fmt: skip
+        self.blueprint, self.equations, self.options = blueprint, blueprint.equations, options
+        self.theta, self.directions, self.inputs, self.e = theta, directions, inputs, e
+        self.times, self.t0 = times, times.new_tensor(self.equations.t0)
+        self.checkpoints: dict[float, Tensor] = {}
+
+    def _batched(self, function: Callable[..., Tensor], theta: Tensor, *rows: Tensor) -> Tensor:
+        shared = self.equations.parameters(theta)
+
+        def one(inputs: Tensor, *own: Tensor) -> Tensor:
+            draw = _draw_from(inputs)
+            known = shared | self.blueprint.given.named(inputs[self.blueprint.once.count :])
+            return function(Names(known | self.equations.draw_effects(known, draw)), draw, *own)
+
+        return vmap(one)(self.inputs, *rows)
+
+    def _lifted(self, function: Callable[[Tensor, Tensor], Tensor], z: Tensor) -> Tensor:
+        """`function` of theta and the state, above its changes along the directions."""
+        if not len(self.directions):
+            return function(self.theta, z[0])[None]
+        with torch.no_grad():
+            point = self.theta.detach(), z[0].detach()
+            if len(self.directions) == 1:
+                value, change = jvp(function, point, (self.directions[0], z[1].detach()))[:2]
+                changes = change[None]
+            else:
+                along = vmap(lambda *v: jvp(function, point, v), out_dims=(None, 0))  # type: ignore[arg-type]
+                value, changes = along(self.directions, z[1:].detach())
+        value = function(self.theta, z[0]) if torch.is_grad_enabled() else value
+        return torch.cat([value[None], changes])
+
+    def _start(self) -> Tensor:
+        nothing = self.theta.new_zeros(1 + len(self.directions), 1)
+        return self._lifted(lambda theta, _: self._batched(self.equations.start, theta), nothing)
+
+    def _rate(self, t: Tensor, z: Tensor) -> Tensor:
+        def rate(p: Names, draw: Draw, x: Tensor) -> Tensor:
+            return self.equations.rate(t, x, p)
+
+        return self._lifted(partial(self._batched, rate), z)
+
+    def _measure(self, index: int, theta: Tensor, x: Tensor) -> Tensor:
+        def measure(p: Names, draw: Draw, x: Tensor, e: Tensor) -> Tensor:
+            return self.equations.measure(self.times[index], x, p, _draw_from(e))
+
+        return self._batched(measure, theta, x, self.e[:, index])
+
+    def _advance(self, z: Tensor, begin: float, end: float, record: bool = False) -> Tensor:
+        from torchdiffeq import odeint
+
+        steps = [begin]
+
+        def accepted(t: Tensor, state: Tensor, h: Tensor) -> None:
+            steps.append(float(t + h))
+            if len(steps) > MAX_STEPS:
+                raise _Failure(driver.TOO_MANY_STEPS, steps[-1])
+            if record and len(steps) % _CHECKPOINT_EVERY == 0:
+                self.checkpoints[float(t)] = state
+
+        rate: Any = partial(self._rate)
+        rate.callback_accept_step = accepted
+        stops = self.times.new_tensor([begin, end])
+        first = min(0.05 * float(self.times[-1] - self.t0), end - begin)
+        settings = {"norm": lambda r: r.abs().max(), "first_step": first, "step_t": stops[1:]}
+        try:
+            tolerances = {"rtol": self.options.rtol / 4, "atol": self.atol}
+            return odeint(rate, z, stops, options=settings, **tolerances)[-1]
+        except AssertionError:  # how torchdiffeq reports an underflow of the step, or infinity
+            raise _Failure(driver.STALLED, steps[-1]) from None
+
+    def trajectory(self) -> dict[float, Tensor]:
+        """The system at t0, at each observation and every few steps."""
+        z, t = self._start(), float(self.t0)
+        if not z[0].isfinite().all():
+            raise _Failure(driver.BAD_START, t)
+        reach = (self.times[-1] - t) * self._rate(self.t0, z[:1].expand_as(z).clone())[0].abs()
+        scale = torch.where(z[0] != 0, z[0].abs(), 1e-2 * reach)
+        least = torch.where(scale > 0, scale, torch.inf).amin(1, keepdim=True).nan_to_num(posinf=1e-9)
+        self.atol = 1e-4 * self.options.rtol * torch.where(scale > 0, scale, 1e-2 * least)
+        self.atol = self.atol + self.theta.new_tensor(self.options.atol)
+        self.checkpoints[t] = z
+        for end in self.times.tolist():
+            if end > t:
+                self.checkpoints[end] = z = self._advance(z, t, end, record=True)
+                t = end
+        return self.checkpoints
+
+    def observations(self, states: dict[float, Tensor]) -> Tensor:
+        seen = [
+            self._lifted(partial(self._measure, i), states[t]) for i, t in enumerate(self.times.tolist())
+        ]
+        return torch.stack(seen, 2).transpose(0, 1)
+
+    def gradient(self, weights: Tensor) -> Tensor:
+        """Backpropagate through one stretch between checkpoints at a time."""
+        with torch.no_grad():
+            states = self.trajectory()
+        self.theta = self.theta.clone().requires_grad_()
+        marks, total = sorted(states), torch.zeros_like(self.theta)
+        adjoint = torch.zeros_like(states[marks[0]])
+        with torch.enable_grad():
+            for begin, end in reversed([*pairwise([None, *marks])]):
+                assert end is not None
+                z = states[marks[0] if begin is None else begin].clone().requires_grad_()
+                after = self._start() if begin is None else self._advance(z, begin, end)
+                cost = (after * adjoint).sum() + 0 * (z.sum() + self.theta.nan_to_num().sum())
+                for i in (self.times == end).nonzero().ravel().tolist():
+                    cost = cost + (weights[:, i] * self._measure(i, self.theta, after[0])).sum()
+                part, adjoint = torch.autograd.grad(cost, (self.theta, z))
+                total += part
+        return total

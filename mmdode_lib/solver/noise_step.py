@@ -1,0 +1,41 @@
+"""Choose how finely to resolve an SDE's white noise."""
+
+import numpy as np
+
+from .batch import count_pieces, draw_batch, random_normals
+from .blueprint import Blueprint
+from .engine import Engine, Options
+
+_PILOT, _MOST_PIECES = 256, 4096
+
+
+def choose_step(
+    blueprint: Blueprint, engine: Engine, theta: np.ndarray, times: np.ndarray, given: np.ndarray,
+    individuals: int,
+) -> float | None:  # fmt: skip
+    """Halve the step until halving it again hardly changes the same Brownian paths.
+
+    Paths must move by under 5% of their spread, and means and spreads by under a quarter of the
+    standard error of a sample of `individuals`. `times` and `given` describe one design.
+    """
+    t0, none = blueprint.equations.t0, np.empty((0, len(theta)))
+    if not blueprint.wiener or times[-1] == t0:
+        return None
+    options, allowed = Options(1e-4, strict=False), 0.25 / np.sqrt(max(individuals, 1000))
+    step = float(np.diff(times, prepend=t0).max())
+    while (pieces := count_pieces(times[None], t0, step)).sum() < _MOST_PIECES:
+        normals = random_normals(np.random.default_rng(0))
+        fine = draw_batch(blueprint, times[None], given[None, None], _PILOT, normals, 2 * pieces)
+        coarse = fine._replace(pieces=pieces, w=(fine.w[:, ::2] + fine.w[:, 1::2]) / 2)
+        a, b = (engine.solve(theta, batch, none, options)[0] for batch in (coarse, fine))
+        solved = np.isfinite(a + b).all((1, 2))
+        if solved.sum() < 2:
+            break
+        a, b = a[solved], b[solved]
+        spread = b.std(0) + 1e-3 * abs(b).mean(0) + 1e-300
+        bias = np.maximum(abs(a.mean(0) - b.mean(0)), abs(a.std(0) - b.std(0)))
+        bias -= 3 * (a - b).std(0) / np.sqrt(len(a))  # what the pilot's own noise explains
+        if (np.median(abs(a - b), 0) < 0.05 * spread).all() and (bias < allowed * spread).all():
+            break
+        step /= 2
+    return step / 2
