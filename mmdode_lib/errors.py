@@ -1,4 +1,10 @@
-"""The library's own exceptions. Any other bad input raises ``ValueError``."""
+"""The library's own exceptions, and checks of arguments. Bad input raises ``ValueError``."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
 
 
 class SolverError(RuntimeError):
@@ -19,3 +25,22 @@ def check_memory(numbers: float, what: str) -> None:
             f"{what} would need {8 * numbers / 2**30:,.0f} GiB; the limit is "
             f"{MAX_BYTES / 2**30:.0f} GiB. Ask for fewer individuals or times at once."
         )
+
+
+def unknown(name: Any, known: Iterable[Any], what: str) -> str:
+    """A message for a name that is not among the `known` ones."""
+    names = [str(k) for k in known]
+    close = difflib.get_close_matches(str(name), names, 1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return f"There is no {what} {name!r}. There are: {', '.join(names) or 'none'}.{hint}"
+
+
+def one_of(value: Any, name: str, *allowed: str) -> None:
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
+
+
+def whole_number(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)

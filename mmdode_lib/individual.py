@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from .draws import Draw, tensor
-from .parameters import Space, unknown
+from .errors import unknown
+from .parameters import Space
 
 
 class Names:

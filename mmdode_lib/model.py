@@ -8,6 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from .compiler.fingerprint import fingerprint
+from .errors import one_of, whole_number
 from .individual import Equations
 from .parameters import Space, as_array
 from .solver.batch import Batch, count_pieces, draw_batch, random_normals
@@ -207,17 +208,6 @@ def choose_forward(gradient: str, parameters: int, blueprint: Blueprint) -> bool
 def device_of(values: list[Any]) -> torch.device:
     devices = (v.device for v in values if isinstance(v, torch.Tensor) and not v.is_cpu)
     return next(devices, torch.device("cpu"))
-
-
-def one_of(value: Any, name: str, *allowed: str) -> None:
-    if not isinstance(value, str) or value not in allowed:
-        raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
-
-
-def whole_number(value: Any, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
 
 
 def _read_covariates(covariates: Mapping[str, Any], n: int) -> tuple[Given, np.ndarray]:

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from .model import Model, whole_number
+from .errors import whole_number
+from .model import Model
 from .parameters import Positive
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
-import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+
+from .errors import unknown
 
 
 def as_array(value: Any, what: str) -> np.ndarray:
@@ -20,14 +21,6 @@ def as_array(value: Any, what: str) -> np.ndarray:
         return np.asarray(value, float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{what} must be numbers of one shape: {error}") from None
-
-
-def unknown(name: Any, known: Iterable[Any], what: str) -> str:
-    """A message for a name that is not among the `known` ones."""
-    names = [str(k) for k in known]
-    close = difflib.get_close_matches(str(name), names, 1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
-    return f"There is no {what} {name!r}. There are: {', '.join(names) or 'none'}.{hint}"
 
 
 class Real:
@@ -207,6 +200,16 @@ class Space:
             else:
                 values[entry.name] = value if entry.shape else float(value)
         return {name: values[name] for name in self.declared}
+
+    def bounds(self) -> np.ndarray:
+        """The least and the greatest value of each number in `theta`."""
+        bounds = np.full((2, self.size), [[-np.inf], [np.inf]])
+        for entry, kind in self.fitted:
+            for side, bound in zip(bounds, (kind.low, kind.high), strict=True):
+                side[entry.values] = np.broadcast_to(bound, entry.shape).ravel()
+            if isinstance(kind, Covariance):
+                bounds[0, entry.values][:: entry.shape[0] + 1] = 0.0
+        return bounds
 
     def labels(self) -> dict[str, int]:
         """The place in `theta` of each fitted number that is not a weight, such as ``k[0]``."""

@@ -13,7 +13,6 @@ from ..errors import check_memory
 from .blueprint import Blueprint
 
 Normals = Callable[[int, int, int], np.ndarray]  # (designs, individuals of each, numbers of each)
-NEVER = 1e30  # the time of the empty doses that fill up a shorter list
 _SOBOL_DIMENSIONS = 12  # beyond these, a few hundred Sobol points have poor pairwise spread
 
 

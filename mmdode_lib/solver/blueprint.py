@@ -14,6 +14,8 @@ from ..compiler.trace import Tracer
 from ..draws import Draw
 from ..individual import Equations, Names
 
+_MOST_WEIGHTS = 1500  # beyond this, PyTorch's matrix products beat scalar code
+
 
 class Given(NamedTuple):
     """What is known of each individual: covariates by name, then `doses` (time, amount) pairs."""
@@ -82,6 +84,9 @@ class Blueprint:
                 (correction,) = tangents([g], {self.graph.leaf("x", i): g})
                 self.field[i] += g * self.graph.leaf("w", self.wiener) - 0.5 * correction
                 self.wiener += 1
+        weights = equations.space.weights.sum()
+        if weights > _MOST_WEIGHTS and not (self.jumps or self.wiener):
+            self.obstacle = f"its networks have over {_MOST_WEIGHTS:,} weights"
         self.outputs = [*self.start, *self.field, *self.observed, *sum(self.jumps, [])]
         used = named(ancestors(self.outputs), "given")
         self.uses_doses = any(leaf.value[1] >= len(given.covariates) for leaf in used)

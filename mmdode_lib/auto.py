@@ -1,0 +1,80 @@
+"""The tuning-free method: search, sharpen the kernel as far as the data bear, then finish."""
+
+import numpy as np
+
+from .descent import choose_path, descend, gauss_newton
+from .errors import SolverError
+from .frames import PLAIN, SHARPEST, inliers, output_frames
+from .groups import thinned
+from .inference import SCRAMBLES, Verdict, examine
+from .kernels import Kernel
+from .lens import PILOT, Lens
+from .objective import Evaluation, Objective
+from .parameters import Point
+from .problem import Problem
+from .runs import Run, Watch
+from .search import DRAWS, KERNEL, focus, search, settle
+
+FINAL_DRAWS = 1024
+_RIDGES = (3e-2, 1e-3, 3e-5, SHARPEST)
+
+
+def fit_automatically(
+    problem: Problem, starts: list[Point] | None, kernel: Kernel | None, rng: np.random.Generator,
+    n_jobs: int, watch: Watch,
+) -> tuple[Run, Lens, Verdict]:  # fmt: skip
+    small = problem.on(thinned(problem.data, problem.stacks, rng))
+    search(small, starts, rng, n_jobs, watch)
+    run = watch.best().continued(watch)
+    for each in small, problem:
+        each.resolve_noise(run.point)
+    rungs = [(Lens(kernel), run.point)] if kernel else _sharpen(small, run, rng)
+    record, path = run.recorder("finish"), choose_path(problem, natural=True)
+    draws = problem.draw(FINAL_DRAWS, rng, SCRAMBLES)
+    try:
+        for lens, point in reversed(rungs):
+            first = Evaluation(lens.objective(problem, point, rng), draws, point, path)
+            record(first)
+            evaluation = settle(first, 2e-3, 30, record).evaluation
+            if lens is rungs[0][0] or _agrees_with_plain(evaluation, rungs[0][0], rng):
+                break
+        run.point, verdict = examine(evaluation, record)
+        if verdict.converged and (np.diag(verdict.simulation) > np.diag(verdict.covariance) / 2).any():
+            draws = problem.draw(4 * FINAL_DRAWS, rng, SCRAMBLES)
+            more = Evaluation(evaluation.objective, draws, run.point, path)
+            run.point, verdict = examine(descend(more, 2e-3, 10, record).evaluation, record)
+    except SolverError as error:
+        verdict = Verdict(False, f"some individuals fail near the estimate. {error}"[:-1])
+    return run, lens, verdict
+
+
+def _sharpen(problem: Problem, run: Run, rng: np.random.Generator) -> list[tuple[Lens, Point]]:
+    """The estimate under each ridge, until whitening has nothing to add or drives the data off."""
+    rungs, base = [(Lens(KERNEL, "adapted", PLAIN), run.point)], output_frames(problem)
+    draws, pilot = problem.draw(DRAWS, rng, 1), problem.draw(PILOT // 2, rng, 1)
+    for ridge in _RIDGES:
+        try:
+            found, room = focus(draws, pilot, base, rungs[-1][1], ridge, run.recorder("sharpen"), 3)
+        except SolverError:
+            break
+        within = found.total([1 - part.own for part in found.parts])
+        if found.total([1 - part.cross for part in found.parts]) > 2 * within:
+            break
+        rungs.append((Lens(KERNEL, "adapted", ridge), found.point))
+        if room < 0.3:
+            break
+    return rungs
+
+
+def _agrees_with_plain(sharp: Evaluation, plain: Lens, rng: np.random.Generator) -> bool:
+    """Whether the unwhitened kernel would leave this estimate alone, as it does if the model is right.
+
+    Under a wrong model, whitening trades the main features of the data for its faintest ones.
+    Outliers are set aside first, since they mislead the unwhitened kernel more.
+    """
+    draws = sharp.draws
+    frames = plain.objective(draws.problem, sharp.point, rng).frames
+    stacks = inliers(draws, sharp.solved, sharp.objective.frames)
+    wide = Evaluation(Objective(stacks, frames, plain.kernel), draws, sharp.point, sharp.path)
+    gain = gauss_newton(wide).step(wide.gradient, 1.0, 1e-10)[1]
+    return gain < 6 * wide.resolution * (1 + wide.objective.individuals / FINAL_DRAWS)

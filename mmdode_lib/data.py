@@ -1,0 +1,292 @@
+"""Measurements of a population, in one tidy form whatever their source."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .errors import unknown, whole_number
+from .parameters import as_array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Data:
+    """What was measured of each individual. Build it with one of the four constructors.
+
+    ``len(data)`` counts individuals, and `dropped` counts the rows that held no measurement.
+    """
+
+    ids: np.ndarray  # (individuals,), ascending
+    facts: np.ndarray  # (individuals, covariates)
+    owner: np.ndarray  # (rows,): the individual of each row; rows ascend by owner, then time
+    time: np.ndarray  # (rows,)
+    values: np.ndarray  # (rows, outputs), NaN where missing
+    doses: np.ndarray  # (doses, 3): owner, time and amount, ascending
+    outputs: tuple[str, ...]
+    covariates: tuple[str, ...] = ()
+    dose: str | None = None
+    dropped: int = 0
+
+    @classmethod
+    def trajectories(
+        cls,
+        y: ArrayLike,
+        times: ArrayLike,
+        *,
+        covariates: Mapping[str, ArrayLike] | None = None,
+        outputs: Sequence[str] | None = None,
+    ) -> Data:
+        """`y` is (individuals, times) or (individuals, times, outputs), with NaN for missing.
+
+        `covariates` holds one number for each individual, and `outputs` names the outputs.
+
+        >>> Data.trajectories([[1.0, 0.5], [2.0, float("nan")]], times=[0, 1])
+        Data(2 individuals, 3 measurements of y, 2 times from 0 to 1)
+        """
+        y, times = _measurements(y, "y"), as_array(times, "times")
+        if y.ndim not in (2, 3) or times.shape != y.shape[1:2] or not y.size:
+            raise ValueError(
+                "y must be (individuals, times) or (individuals, times, outputs), with one time "
+                f"for each column; y has shape {y.shape} and times has shape {times.shape}."
+            )
+        n = len(y)
+        owner, values = np.repeat(np.arange(n), len(times)), y.reshape(n * len(times), -1)
+        facts = _facts(covariates or {}, n)
+        data = cls._tidy(np.arange(n), owner, np.tile(times, n), values, outputs, facts)
+        return replace(data, dropped=n - len(data))
+
+    @classmethod
+    def snapshots(
+        cls,
+        snapshots: Mapping[float, ArrayLike] | Sequence[tuple],
+        *,
+        outputs: Sequence[str] | None = None,
+    ) -> Data:
+        """Other individuals at each time: ``{time: rows}``, or a list of (time, rows, covariates)."""
+        items: list[Any] = list(snapshots.items() if isinstance(snapshots, Mapping) else snapshots)
+        if not items or not all(isinstance(s, tuple | list) and len(s) in (2, 3) for s in items):
+            raise ValueError("Give {time: rows}, or a list of (time, rows, covariates).")
+        times, blocks, facts = [], [], []
+        for time, rows, *rest in items:
+            rows = _measurements(rows, f"The snapshot at time {time}")
+            if rows.ndim not in (1, 2) or not rows.size:
+                raise ValueError(f"The snapshot at time {time} has shape {rows.shape}, not rows.")
+            times.append(np.full(len(rows), as_array(time, "A snapshot's time")))
+            blocks.append(rows.reshape(len(rows), -1))
+            facts.append(_facts((rest and rest[0]) or {}, len(rows)))
+            if blocks[-1].shape[1] != blocks[0].shape[1] or facts[-1].keys() != facts[0].keys():
+                raise ValueError(
+                    f"The snapshot at time {time} has {blocks[-1].shape[1]} outputs and covariates "
+                    f"{list(facts[-1])}, but the first has {blocks[0].shape[1]} and {list(facts[0])}."
+                )
+        joined = {name: np.concatenate([f[name] for f in facts]) for name in facts[0]}
+        return cls._tidy(None, None, np.concatenate(times), np.vstack(blocks), outputs, joined)
+
+    @classmethod
+    def long(
+        cls,
+        table: Any,
+        *,
+        time: str,
+        values: str | Sequence[str],
+        id: str | None = None,
+        covariates: str | Sequence[str] = (),
+        dose: str | None = None,
+        **reading: Any,
+    ) -> Data:
+        """A DataFrame, delimited text or Excel file with one row for each measurement.
+
+        `values` names one column for each output. Without `id`, the rows are snapshots. Rows with
+        an amount in the column `dose` reach the model as ``p.doses``. `reading` may give `sep`,
+        `decimal`, `encoding` or `sheet`.
+        """
+        from .tables import read_long
+
+        return cls._tidy(*read_long(table, time, values, id, covariates, dose, reading))
+
+    @classmethod
+    def wide(
+        cls,
+        table: Any,
+        individuals: str = "rows",
+        *,
+        id: str | None = None,
+        time: str | None = None,
+        times: ArrayLike | None = None,
+        covariates: str | Sequence[str] = (),
+        output: str = "y",
+        **reading: Any,
+    ) -> Data:
+        """A table of one output, with `individuals` in "rows" or "columns" and times across.
+
+        In rows, the header holds the times, unless `times` gives them; `id` and `covariates` name
+        the other columns. In columns, the first column or the one named `time` holds the times,
+        and the header, if there is one, holds the ids. `reading` is as for `long`.
+        """
+        from .tables import read_wide
+
+        ids, y, times, facts = read_wide(table, individuals, id, time, times, covariates, reading)
+        data = cls.trajectories(y, times, covariates=facts, outputs=[output])
+        return replace(data, ids=ids[data.ids])
+
+    @classmethod
+    def _tidy(
+        cls, ids: Any, owner: Any, time: np.ndarray, values: np.ndarray, outputs: Any,
+        facts: Mapping[str, np.ndarray], dose: str | None = None, amounts: Any = None,
+    ) -> Data:  # fmt: skip
+        """Put rows in an order that does not depend on the one in which they came."""
+        width = values.shape[1]
+        if outputs is None:
+            outputs = ["y"] if width == 1 else [f"y{i + 1}" for i in range(width)]
+        outputs = [outputs] if isinstance(outputs, str) else list(map(str, outputs))
+        names = ["individual", "time", *outputs, *facts, *([dose] if dose else [])]
+        if len(outputs) != width or len(set(names)) < len(names) or "doses" in facts:
+            raise ValueError(
+                f"Need {width} output names, and no name twice or called 'doses', among {names}."
+            )
+        if not np.isfinite(time).all():
+            raise ValueError(f"Times must be finite, not {time[~np.isfinite(time)][0]}.")
+        table = np.column_stack([*facts.values(), np.empty((len(time if ids is None else ids), 0))])
+        measured = ~np.isnan(values).all(1)
+        if not measured.any():
+            raise ValueError("The data hold no measurement: every value is missing.")
+        doses, idle = np.empty((0, 3)), ~measured
+        if dose:
+            given = np.nan_to_num(amounts) != 0
+            doses, idle = np.column_stack([owner, time, amounts])[given], idle & ~given
+            doses = doses[np.lexsort(doses.T[::-1])]
+        rows = np.flatnonzero(measured)
+        if ids is None:
+            rows = rows[np.lexsort([*values[rows].T[::-1], time[rows], *table[rows].T[::-1]])]
+            ids, table, owner = np.arange(len(rows)), table[rows], np.arange(len(rows))
+        else:
+            rows = rows[np.lexsort([time[rows], owner[rows]])]
+            if ((np.diff(owner[rows]) == 0) & (np.diff(time[rows]) == 0)).any():
+                rows = rows[np.lexsort([*values[rows].T[::-1], time[rows], owner[rows]])]
+            owner = owner[rows]
+        unmeasured = int((~np.isin(doses[:, 0], owner)).sum())
+        data = cls(
+            ids, table + 0.0, owner, time[rows] + 0.0, values[rows], doses, tuple(outputs),
+            tuple(facts), dose, int(idle.sum()) + unmeasured,
+        )  # fmt: skip
+        return data.keep(np.ones(len(rows), bool))
+
+    def keep(self, rows: np.ndarray) -> Data:
+        """The part where the mask `rows` is true."""
+        present = np.bincount(self.owner[rows], minlength=len(self)) > 0
+        number = np.cumsum(present) - 1
+        doses = self.doses[present[self.doses[:, 0].astype(int)]]
+        doses[:, 0] = number[doses[:, 0].astype(int)]
+        return replace(
+            self, ids=self.ids[present], facts=self.facts[present], owner=number[self.owner[rows]],
+            time=self.time[rows], values=self.values[rows], doses=doses,
+        )  # fmt: skip
+
+    def select(
+        self,
+        individuals: ArrayLike | None = None,
+        times: ArrayLike | slice | None = None,
+        outputs: str | Sequence[str] | None = None,
+        **covariates: ArrayLike,
+    ) -> Data:
+        """The part with these ids, times, outputs and values of covariates.
+
+        ``times=slice(a, b)`` keeps a ≤ t ≤ b. Doses stay with their individuals.
+        """
+        rows, data = np.ones(len(self.time), bool), self
+        if individuals is not None:
+            rows &= _among(self.ids, individuals, "individual")[self.owner]
+        if isinstance(times, slice):
+            rows &= self.time >= (-np.inf if times.start is None else times.start)
+            rows &= self.time <= (np.inf if times.stop is None else times.stop)
+        elif times is not None:
+            rows &= _among(self.time, as_array(times, "times"), "time")
+        for name, wanted in covariates.items():
+            column = self.facts[:, _position(name, self.covariates, "covariate")]
+            rows &= _among(column, as_array(wanted, name), f"value of {name}")[self.owner]
+        if outputs is not None:
+            names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+            columns = [_position(name, self.outputs, "output") for name in names]
+            data = replace(self, values=self.values[:, columns], outputs=names)
+        rows &= ~np.isnan(data.values).all(1)
+        if not rows.any():
+            raise ValueError("No measurement meets all of those conditions.")
+        return data.keep(rows)
+
+    def split(self, n: int, seed: int = 0) -> tuple[Data, Data]:
+        """`n` individuals drawn at random, to fit, and the rest, to hold out."""
+        if whole_number(n, "n") >= len(self):
+            raise ValueError(f"n must leave some of the {len(self)} individuals out, not be {n}.")
+        chosen = (np.random.default_rng(seed).permutation(len(self)) < n)[self.owner]
+        return self.keep(chosen), self.keep(~chosen)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The tidy table: individual, time, outputs and covariates. A dose has a row of its own."""
+        import pandas as pd
+
+        count = len(self.doses)
+        owner = np.concatenate([self.doses[:, 0].astype(int), self.owner])
+        time = np.concatenate([self.doses[:, 1], self.time])
+        values = np.vstack([np.full((count, len(self.outputs)), np.nan), self.values])
+        columns = {"individual": self.ids[owner], "time": time}
+        columns |= zip(self.outputs, values.T, strict=True)
+        columns |= zip(self.covariates, self.facts[owner].T, strict=True)
+        if self.dose:
+            columns[self.dose] = np.concatenate([self.doses[:, 2], np.full(len(self.time), np.nan)])
+        return pd.DataFrame(columns).take(np.lexsort([time, owner])).reset_index(drop=True)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        names = ", ".join(self.outputs) if len(self.outputs) < 7 else f"{len(self.outputs)} outputs"
+        parts = [
+            f"{len(self):,} individuals",
+            f"{int(np.isfinite(self.values).sum()):,} measurements of {names}",
+            f"{len(np.unique(self.time)):,} times from {self.time.min():g} to {self.time.max():g}",
+            f"covariates {', '.join(self.covariates)}" if self.covariates else "",
+            f"{len(self.doses):,} doses" if self.dose else "",
+            f"{self.dropped:,} empty rows dropped" if self.dropped else "",
+        ]
+        return f"Data({', '.join(filter(None, parts))})"
+
+
+def _measurements(values: Any, what: str) -> np.ndarray:
+    masked = isinstance(values, np.ma.MaskedArray)
+    array = as_array(values.astype(float).filled(np.nan) if masked else values, what)
+    for position in np.argwhere(np.isinf(array))[:1]:
+        raise ValueError(f"{what} is infinite at {position.tolist()}. Use NaN for a missing value.")
+    return array
+
+
+def _facts(covariates: Mapping[str, Any], n: int) -> dict[str, np.ndarray]:
+    facts = {}
+    for name, value in covariates.items():
+        array = as_array(value, f"Covariate {name!r} (give each category a column of 0 and 1)")
+        if array.shape not in ((), (n,)) or not np.isfinite(array).all():
+            raise ValueError(f"Covariate {name!r} needs 1 or {n} finite numbers, not {value}.")
+        facts[name] = np.broadcast_to(array, n)
+    return facts
+
+
+def _position(name: str, names: tuple[str, ...], what: str) -> int:
+    if name not in names:
+        raise ValueError(unknown(name, names, what))
+    return names.index(name)
+
+
+def _among(column: np.ndarray, wanted: Any, what: str) -> np.ndarray:
+    wanted, known = np.atleast_1d(wanted), np.unique(column)
+    if known.dtype.kind == "f":  # 0.3 finds 0.1 + 0.2
+        nearest = known[np.searchsorted((known[1:] + known[:-1]) / 2, wanted)]
+        wanted = np.where(np.isclose(nearest, wanted, rtol=1e-9, atol=0), nearest, wanted)
+    for absent in wanted[~np.isin(wanted, known)][:1].tolist():
+        raise ValueError(f"The data have no {what} {absent!r}; they begin {known[:8].tolist()}.")
+    return np.isin(column, wanted)

@@ -1,0 +1,163 @@
+"""Whether a fit has converged, and how uncertain it is.
+
+The covariance is the sandwich H⁻¹ (S + V) H⁻¹. H is the observed Hessian of MMD², S the variance
+of its gradient over individuals, and V that over independent scrambles of the simulations.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .descent import Curvature, Record, descend, probe, units
+from .errors import SolverError
+from .frames import data_frames, distance_from_data, output_frames
+from .objective import Evaluation
+from .pairs import Rows, pair_sums
+from .parameters import Point
+
+SCRAMBLES = 8
+_FAR = 2.0  # times the distance between two rows of the data
+_SOLVER_ERROR = 1e-7  # relative; no estimate is called more exact than this
+_CENTRED_GROUP = 10
+
+
+def _nothing() -> np.ndarray:
+    return np.empty((0, 0))
+
+
+@dataclass
+class Verdict:
+    """All on the unconstrained scale. Without a `covariance`, a fit has no intervals."""
+
+    converged: bool
+    reason: str
+    mmd2: float = np.nan
+    misfit: float = np.nan
+    covariance: np.ndarray = field(default_factory=_nothing)
+    simulation: np.ndarray = field(default_factory=_nothing)  # its part from the simulations
+    blind: np.ndarray = field(default_factory=_nothing)  # columns: moves that change nothing
+    units: np.ndarray = field(default_factory=_nothing)
+    held: np.ndarray = field(default_factory=_nothing)  # which numbers lie on a plateau
+    freedom: np.ndarray = field(default_factory=_nothing)  # degrees of it in S and in V
+
+
+def judge(evaluation: Evaluation, converged: bool, reason: str) -> Verdict:
+    """A verdict without intervals, which overrules `converged` if the model is far from the data."""
+    problem = evaluation.draws.problem
+    yardstick = data_frames(problem, output_frames(problem))
+    distance = distance_from_data(evaluation.draws, evaluation.solved, yardstick)
+    if distance > _FAR:
+        converged = False
+        reason = (
+            f"the model does not come near the data: it stays {distance:.3g} times as far from "
+            "them as they are from each other. Check units, `observe` and the start"
+        )
+    return Verdict(converged, reason, evaluation.mmd2, evaluation.misfit())
+
+
+def examine(evaluation: Evaluation, record: Record | None) -> tuple[Point, Verdict]:
+    """Assess a point near the minimum. With `record`, first go there by Newton's method."""
+    held = np.zeros(len(evaluation.point.free), bool)
+    probed, rounds = evaluation.point.space.linear.copy(), 8 if record else 1
+    for left in reversed(range(rounds)):
+        try:
+            basis, blind, unit = _directions(evaluation, held)
+            roots = _inverse_root(evaluation, basis, unit)
+        except SolverError as error:
+            return evaluation.point, judge(evaluation, False, f"it ended at an edge. {error}"[:-1])
+        sampling, simulation, freedom = _variances(evaluation)
+        inverse = roots @ roots.T
+        step = -inverse @ evaluation.gradient
+        spread = np.sqrt(np.vecdot(roots.T @ (sampling + simulation), roots.T).clip(0))
+        floor = 10 * _SOLVER_ERROR / abs(roots / unit[:, None]).max(0, initial=1e-300)
+        distance = (abs(evaluation.gradient @ roots) / (spread + floor)).max(initial=0)
+        long = abs(step) > 0.2 * unit
+        if not left or not record or (distance < 0.5 and not long.any()):
+            break
+        if (long & ~probed).any():
+            for index in np.flatnonzero(long & ~probed):
+                evaluation, rose = probe(evaluation, int(index), 1e-4)
+                held[index], probed[index] = not rose, True
+            continue
+        vectors, lengths, _ = np.linalg.svd(roots / unit[:, None], full_matrices=False)
+        before, newton = evaluation, Curvature(lengths**-2.0, vectors, unit)
+        evaluation = descend(evaluation, 1e-7, 4, record, curvature=newton).evaluation
+        if evaluation is before and distance < 0.5:
+            break
+
+    converged = bool(distance < (1 if record else 3))
+    reason = f"the minimum is {distance:.2g} standard errors away"
+    verdict = judge(evaluation, converged, reason if converged else f"{reason}, or further")
+    point = evaluation.point
+    if verdict.converged:
+        verdict.simulation = inverse @ simulation @ inverse
+        verdict.covariance = inverse @ sampling @ inverse + verdict.simulation
+        verdict.covariance += np.diag((_SOLVER_ERROR * unit) ** 2)
+        verdict.blind, verdict.units, verdict.held, verdict.freedom = blind, unit, held, freedom
+        if record and not long.any():
+            point = point.moved(point.free + step)
+        elif not record:  # the distance left to the minimum is error too
+            verdict.covariance += np.outer(step, step)
+    return point, verdict
+
+
+def _directions(evaluation: Evaluation, held: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Moves that change the model by 1 in the metric, weakest first, and those that never do."""
+    metric = evaluation.metric()
+    unit = units(evaluation, metric)
+    metric = metric * unit * unit[:, None]
+    reach = np.diag(metric)
+    live = ~held & (reach > 1e-12 * evaluation.resolution)
+    held |= ~live & (reach > 0)
+    scale = np.sqrt(reach[live])
+    values, vectors = np.linalg.eigh(metric[np.ix_(live, live)] / scale / scale[:, None])
+    moves = np.zeros((len(unit), len(values)))
+    moves[live] = vectors / scale[:, None]
+    seen = values > 1e-10
+    blind = np.linalg.qr(np.hstack([moves[:, ~seen], np.eye(len(unit))[:, ~live]])).Q
+    basis = moves[:, seen] / np.sqrt(values[seen])
+    basis -= blind @ (blind.T @ basis)
+    axes, lengths, _ = np.linalg.svd(basis, full_matrices=False)
+    return axes * lengths * unit[:, None], blind, unit
+
+
+def _inverse_root(evaluation: Evaluation, basis: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """R with R Rᵀ = H⁻¹, from differences of the gradient along the `basis`."""
+    hessian = np.empty((basis.shape[1],) * 2)
+    for k, direction in enumerate(basis.T):
+        length = abs(direction / unit).max()
+        h = np.clip(0.3 * np.sqrt(evaluation.resolution), 1e-5 / length, 2e-3 / length)
+        moved = evaluation.at(evaluation.point.free + h * direction)
+        hessian[:, k] = (moved.gradient - evaluation.gradient) @ basis / h
+    # A step along a weak direction climbs out of a curved valley, so each cross term is taken
+    # from the step along the stronger of its two directions.
+    values, vectors = np.linalg.eigh(hessian, "U")
+    return basis @ vectors / np.sqrt(np.maximum(abs(values), 1e-12 * abs(values).max(initial=0)))
+
+
+def _variances(evaluation: Evaluation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """S, V and their degrees of freedom."""
+    objective, problem = evaluation.objective, evaluation.draws.problem
+    count, total = len(evaluation.point.free), objective.individuals
+    sampling = np.zeros((count, count))
+    influence = [np.zeros((len(plan.times), SCRAMBLES, count)) for plan in problem.plans]
+    for i, (stack, part) in enumerate(zip(objective.stacks, evaluation.parts, strict=True)):
+        moves, n, size = evaluation.moves(i), part.rows.points.shape[1], objective.sizes[i]
+        own = np.einsum("gnkd,gnd->gnk", moves, part.own_pull)
+        simulated = Rows(part.rows.points, 1 / n)
+        slopes = pair_sums(objective.kernel, objective.rows[i], simulated, moves=moves).slopes
+        large = (size >= _CENTRED_GROUP)[:, None, None]
+        mean = (slopes * stack.counts[..., None]).sum(1, keepdims=True) / size[:, None, None]
+        scores = 2 * (np.where(large, mean, own.mean(1, keepdims=True)) - slopes)
+        lost = np.where(size >= _CENTRED_GROUP, 1 / size, min(count / total, 0.5))
+        scores = (scores * np.sqrt(stack.counts / (1 - lost)[:, None])[..., None]).reshape(-1, count)
+        sampling += scores.T @ scores / total**2
+
+        own += pair_sums(objective.kernel, part.rows, part.rows, moves=moves).slopes
+        own -= np.einsum("gnkd,gnd->gnk", moves, part.cross_pull)
+        terms = own.reshape(len(own), -1, SCRAMBLES, count).sum(1)
+        np.add.at(influence[stack.plan], stack.design, terms * (2 / n * objective.weights[i])[:, None, None])
+    terms = np.concatenate(influence)
+    terms = (terms - terms.mean(1, keepdims=True)).reshape(-1, count)
+    freedom = np.array([total - 1, len(terms) * (1 - 1 / SCRAMBLES)])
+    return sampling, terms.T @ terms * SCRAMBLES / (SCRAMBLES - 1), freedom

@@ -1,0 +1,215 @@
+"""Kernels. Each is one formula in the squared distance and the inner product of two rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from .parameters import as_array
+
+
+class Kernel:
+    """The base of all kernels. ``kernel(x, y)`` is the matrix of its values on two sets of rows.
+
+    A new kernel defines `formula` in torch arithmetic. Constants that it takes from `numbers`
+    can change without another compilation.
+    """
+
+    numbers: tuple[float, ...] = ()
+    arguments: tuple[Any, ...] = ()  # those of the constructor
+    radial = True  # it depends on the distance alone
+    smooth = True  # it has a metric (2.8) at zero distance
+    definite = True  # and not only conditionally so
+
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+        raise NotImplementedError
+
+    def structure(self) -> Hashable:
+        """Equal for kernels that differ only in `numbers`."""
+        return (type(self), len(self.numbers)) if type(self).__module__ == __name__ else self
+
+    def __call__(self, x: Any, y: Any) -> Tensor:
+        x, y = as_rows(x, "x"), as_rows(y, "y")
+        if self.radial:
+            centre = y.detach().median(0).values
+            x, y = x - centre, y - centre
+        inner, total = x @ y.T, (x * x).sum(1)[:, None] + (y * y).sum(1)
+        squared = total - 2 * inner
+        squared = torch.where(squared > ROUNDING * total, squared, 0.0)
+        return self.formula(squared, inner, self.numbers)
+
+    def __add__(self, other: Kernel) -> Kernel:
+        return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: Kernel | float) -> Kernel:
+        return Product(self, other if isinstance(other, Kernel) else Polynomial([other]))
+
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        shown = (f"{a:.4g}" if isinstance(a, float) else repr(a) for a in self.arguments)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+ROUNDING = 1e-14  # of ‖x‖² + ‖y‖²: a squared distance below this is zero
+
+
+class _Scaled(Kernel):
+    def __init__(self, lengthscale: float) -> None:
+        if getattr(lengthscale, "requires_grad", False):
+            raise ValueError("A lengthscale has no gradient. Divide the rows by it instead.")
+        length = as_array(lengthscale, "lengthscale")
+        if length.ndim or not 1e-150 < length < 1e150:
+            raise ValueError(f"lengthscale must be one positive number, not {lengthscale}.")
+        self.lengthscale = float(length)
+        self.arguments, self.numbers = (self.lengthscale,), (self.lengthscale**-2,)
+
+
+class Gaussian(_Scaled):
+    """exp(−‖x − y‖²/2ℓ²). The thesis's σ in equation 4.3 is 1/2ℓ²."""
+
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+        return torch.exp(squared * (-0.5 * numbers[0]))
+
+
+class Ladder(_Scaled):
+    """The mean of `rungs` Gaussians with lengthscales ℓ, ℓ/2, ℓ/4 …, for the price of one."""
+
+    def __init__(self, lengthscale: float, rungs: int) -> None:
+        super().__init__(lengthscale)
+        self.rungs, self.arguments = rungs, (self.lengthscale, rungs)
+
+    def structure(self) -> Hashable:
+        return Ladder, self.rungs
+
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+        total = term = torch.exp(squared * (-0.5 * numbers[0]))
+        for _ in range(self.rungs - 1):
+            term = term.clamp(min=1e-60) ** 4  # subnormal numbers are slow
+            total = total + term
+        return total / self.rungs
+
+
+class InverseMultiquadric(_Scaled):
+    """1/√(1 + ‖x − y‖²/ℓ²)."""
+
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+        return torch.rsqrt(1 + squared * numbers[0])
+
+
+class Matern(_Scaled):
+    """e⁻ˢ, (1 + s) e⁻ˢ or (1 + s + s²/3) e⁻ˢ for `nu` = ½, 3/2 or 5/2, with s = √(2ν) ‖x − y‖/ℓ."""
+
+    def __init__(self, lengthscale: float, nu: float = 2.5) -> None:
+        super().__init__(lengthscale)
+        if nu not in (0.5, 1.5, 2.5):
+            raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}.")
+        self.nu, self.smooth, self.arguments = nu, nu > 1, (self.lengthscale, float(nu))
+
+    def structure(self) -> Hashable:
+        return Matern, self.nu
+
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+        # The root has no derivative at 0 even where the kernel has two; 1e-12 restores them.
+        s = torch.sqrt(squared * (2 * self.nu * numbers[0]) + 1e-12 * self.smooth)
+        return (1 + (self.nu > 1) * s + (self.nu > 2) / 3 * s * s) * torch.exp(-s)
+
+
+class Energy(Kernel):
+    """−‖x − y‖, whose MMD² is the energy distance. It has no scale to choose."""
+
+    smooth = definite = False
+
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+        return -torch.sqrt(squared)
+
+
+class Polynomial(Kernel):
+    """Σ cᵢ ⟨x, y⟩ⁱ, from i = 0. It compares only as many moments as its degree."""
+
+    def __init__(self, coefficients: ArrayLike) -> None:
+        array = as_array(coefficients, "coefficients")
+        if array.ndim != 1 or not array.size or not (np.isfinite(array) & (array >= 0)).all():
+            raise ValueError(f"coefficients must be numbers of at least 0, not {coefficients}.")
+        self.numbers, self.arguments = tuple(array.tolist()), (array.tolist(),)
+        self.radial = len(array) == 1
+
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+        total = 0 * inner
+        for i in reversed(range(len(numbers))):
+            total = total * inner + numbers[i]
+        return total
+
+
+class Sum(Kernel):
+    """``first + second``."""
+
+    def __init__(self, first: Kernel, second: Kernel) -> None:
+        self.arguments, self.numbers = (first, second), first.numbers + second.numbers
+        self.radial, self.smooth = first.radial and second.radial, first.smooth and second.smooth
+        self.definite = first.definite and second.definite
+
+    def structure(self) -> Hashable:
+        return type(self), *(part.structure() for part in self.arguments)
+
+    def _parts(self, squared: Tensor, inner: Tensor, numbers: Any) -> Sequence[Tensor]:
+        first, second = self.arguments
+        cut = len(first.numbers)
+        return (
+            first.formula(squared, inner, numbers[:cut]),
+            second.formula(squared, inner, numbers[cut:]),
+        )
+
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+        return torch.add(*self._parts(squared, inner, numbers))
+
+
+class Product(Sum):
+    """``first * second``."""
+
+    def __init__(self, first: Kernel, second: Kernel) -> None:
+        super().__init__(first, second)
+        if not (self.definite or (isinstance(second, Polynomial) and second.radial)):
+            raise ValueError("A product with Energy is not a kernel. Add the two instead.")
+
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+        return torch.mul(*self._parts(squared, inner, numbers))
+
+
+def check_kernel(kernel: Any) -> None:
+    if not isinstance(kernel, Kernel):
+        raise ValueError(f"kernel must be one such as md.Gaussian(1.0), not {kernel!r}.")
+
+
+def as_rows(rows: Any, name: str) -> Tensor:
+    """A float64 matrix with one row for each entry along the first axis."""
+    if not isinstance(rows, Tensor):
+        rows = torch.from_numpy(as_array(rows, name).copy())
+    if rows.ndim == 0 or not rows.numel():
+        raise ValueError(f"{name} must hold rows of numbers, but has shape {tuple(rows.shape)}.")
+    rows = rows.double().reshape(len(rows), -1)
+    if not math.isfinite(rows.detach().sum()):
+        raise ValueError(f"Row {int(rows.isfinite().all(1).byte().argmin())} of {name} is not finite.")
+    return rows
+
+
+def median_lengthscale(rows: Any) -> float:
+    """The median distance between rows that differ, from at most 1,000 of them.
+
+    >>> median_lengthscale([0, 0, 0, 0, 2])
+    2.0
+    """
+    matrix = as_rows(rows, "rows").detach().cpu()
+    chosen = np.random.default_rng(0).permutation(len(matrix))[:1000]
+    distances = torch.pdist(matrix[chosen])
+    if not distances.any():  # the sample may have missed the few rows that differ
+        distances = (matrix - matrix[chosen[0]]).norm(dim=1)
+    if not distances.any():
+        raise ValueError("All rows are equal, so they have no distance to take a lengthscale from.")
+    return float(np.median(distances[distances > 0].numpy()))

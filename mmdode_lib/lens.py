@@ -1,0 +1,36 @@
+"""The kernel and coordinates of a fit, in a form that can be saved and set up again."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .frames import adapted_frames, data_frames, output_frames, raw_frames
+from .kernels import Kernel
+from .objective import Objective
+from .parameters import Point
+from .problem import Problem
+
+PILOT = 1024  # simulations from which frames are taken
+
+
+class Lens(NamedTuple):
+    """`kernel` in the data's "own" coordinates, ones scaled by the "data", or "adapted" ones."""
+
+    kernel: Kernel
+    frames: str = "own"
+    ridge: float = np.inf
+
+    def objective(self, problem: Problem, point: Point, rng: np.random.Generator) -> Objective:
+        if self.frames == "own":
+            frames = raw_frames(problem, centred=self.kernel.radial)
+        elif self.frames == "data":
+            frames = data_frames(problem, output_frames(problem))
+        else:
+            pilot = problem.draw(PILOT, rng, 1)
+            frames = adapted_frames(pilot, point, output_frames(problem), self.ridge).frames
+        return Objective(problem.stacks, frames, self.kernel)
+
+    def __str__(self) -> str:
+        whitened = f", whitened with ridge {self.ridge:g}" if np.isfinite(self.ridge) else ""
+        scaled = "" if self.frames == "own" else " in units of the median distance"
+        return f"{self.kernel!r}{scaled}{whitened}"

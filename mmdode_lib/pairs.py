@@ -1,0 +1,163 @@
+"""Sums of a kernel over all pairs of rows, with their derivatives, in memory linear in rows.
+
+One pass over cache-sized tiles gives MMD², its gradient (2.4) and products with the metric (2.8).
+"""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from .compiler.autodiff import tangents
+from .compiler.graph import Node, substitute
+from .compiler.instructions import LANES
+from .compiler.native import TILE, address, aligned, call, jit, keep, product
+from .compiler.program import Place, Program
+from .compiler.threads import spread
+from .compiler.trace import Tracer
+from .kernels import ROUNDING, Kernel
+
+_VECTORS, _ROW = TILE // LANES, 8 * TILE  # of one row of a tile, and its bytes
+_PROGRAMS: dict[Hashable, Program] = {}
+_NONE = {rank: np.empty((0,) * rank) for rank in (3, 4)}
+
+
+class Rows:
+    """`points` (groups, rows, columns), with the `weights` that they carry as sources.
+
+    A pair of rows is left out if they have the same label; by default, none is.
+    """
+
+    def __init__(self, points: np.ndarray, weights: Any, labels: Any = np.nan) -> None:
+        self.points = np.ascontiguousarray(points)
+        self.facts = np.empty((*points.shape[:2], 3))
+        np.vecdot(self.points, self.points, out=self.facts[..., 0])
+        self.facts[..., 1], self.facts[..., 2] = weights, labels
+
+
+class Sums(NamedTuple):
+    """For each target y, Σ w k(y, z) over the sources z of its group."""
+
+    values: np.ndarray  # (groups, targets)
+    gradients: np.ndarray  # (groups, targets, columns): in y
+    slopes: np.ndarray  # (groups, targets, moves): how the values change as the sources move
+    products: np.ndarray  # (groups, targets, moves, columns): and how the gradients do
+
+
+def pair_sums(
+    kernel: Kernel,
+    targets: Rows,
+    sources: Rows,
+    gradients: bool = False,
+    moves: np.ndarray | None = None,
+) -> Sums:
+    """`moves` is (groups, sources, moves, columns). With `gradients`, it gives products too."""
+    groups, n, width = targets.points.shape
+    values = np.empty((groups, n))
+    found = np.empty((groups, n, width)) if gradients else _NONE[3]
+    if moves is None:
+        moves, growth, slopes, products = _NONE[4], _NONE[3], _NONE[3], _NONE[4]
+    else:
+        moves = np.ascontiguousarray(moves)
+        growth = 2 * np.vecdot(moves, sources.points[:, :, None])
+        slopes = np.empty((groups, n, moves.shape[2]))
+        products = np.empty((*slopes.shape, width)) if gradients else _NONE[4]
+    key = kernel.structure(), gradients, len(slopes) > 0
+    program = _PROGRAMS.get(key) or _PROGRAMS.setdefault(key, _compile(kernel, *key[1:]))
+    arguments = (
+        *program.addresses, program.scratch, np.array([*kernel.numbers, 0.0]),
+        targets.points, targets.facts, sources.points, sources.facts, moves, growth,
+        values, found, slopes, products,
+    )  # fmt: skip
+    spread(lambda first, last: _tiles(first, last, *arguments), groups * -(-n // TILE))
+    return Sums(values, found, slopes, products)
+
+
+def _compile(kernel: Kernel, gradients: bool, moving: bool) -> Program:
+    """One source against a tile of targets. With a = ‖y‖² and c = ⟨y, z⟩, ∇k = 2 kₐ y + k꜀ z."""
+    tracer = Tracer()
+    graph = tracer.graph
+    with tracer.recording():
+        squared, inner = (tracer.input(name, torch.ones(())) for name in ("squared", "inner"))
+        numbers = tracer.input("number", torch.tensor(kernel.numbers))
+        (k,) = tracer.nodes(kernel.formula(squared, inner, numbers))
+    if tracer.obstacle:
+        raise ValueError(f"The formula of {kernel!r} cannot be compiled: {tracer.obstacle}.")
+    q, c, dq, dc = map(graph.leaf, ("squared", "inner", "dsquared", "dinner"))
+    (own,), (along,) = (tangents([k], {leaf: graph.one}) for leaf in (q, c))
+    terms = [k, own, along - 2 * own][: 3 if gradients else 1]
+    changes = tangents(terms, {q: dq, c: dc})
+
+    norm, weight, label = graph.leaves("source", 3)
+    once: dict[str, list[Node]] = {name: [] for name in ("value", "own", "pull")}
+    each: dict[str, list[Node]] = {"d" + name: [] for name in once}
+    for i in range(_VECTORS):
+        total, product, change = graph.leaf("a", i) + norm, graph.leaf("c", i), graph.leaf("dc", i)
+        raw = total - 2 * product
+        meaning = {q: (raw <= ROUNDING * total).then("where", 0, raw), c: product}
+        meaning |= {dq: graph.leaf("growth") - 2 * change, dc: change}
+        w = graph.leaf("label", i).then("eq", label).then("where", 0, weight)
+        for stores, nodes in (once, terms), (each, changes):
+            for name, node in zip(stores, substitute(nodes, meaning), strict=False):
+                stores[name].append(w * node + (0 if "pull" in name else graph.leaf(name, i)))
+    places = {name: Place(1, i * _VECTORS) for i, name in enumerate(("a", "label", "value", "own"))}
+    places |= {"number": Place(0, shared=True), "source": Place(2, shared=True)}
+    places |= {"c": Place(3), "pull": Place(4), "growth": Place(5, shared=True)}
+    places |= {"dc": Place(6), "dpull": Place(7), "dvalue": Place(8), "down": Place(8, _VECTORS)}
+    return Program(places, once, each if moving else {}, ["growth", "dc", "dvalue", "down"])
+
+
+@jit
+def _tiles(
+    first: int, last: int, once: int, each: int, spare: int, numbers: Any,
+    y: Any, y_facts: Any, z: Any, z_facts: Any, moves: Any, growth: Any,
+    values: Any, gradients: Any, slopes: Any, products: Any,
+) -> None:  # fmt: skip
+    n, m, d, k = y.shape[1], z.shape[1], y.shape[2], moves.shape[2]
+    tiles, chunk = -(-n // TILE), TILE if k <= 4 else 8
+    columns, head, tail = aligned(d * TILE), aligned(4 * TILE), aligned(2 * k * TILE)
+    pulled = aligned((1 + k) * d * TILE if len(gradients) else 0)
+    table, scratch = aligned(2 * (1 + k) * chunk * TILE), aligned(spare * LANES)
+    yt, out, c = address(columns), address(pulled), address(table)
+    pull, dc, dpull = c + chunk * _ROW, c + 2 * chunk * _ROW, c + (2 + k) * chunk * _ROW
+    for item in range(first, last):
+        g, begin = item // tiles, item % tiles * TILE
+        for lane in range(TILE):
+            i = min(begin + lane, n - 1)
+            head[lane], head[TILE + lane] = y_facts[g, i, 0], y_facts[g, i, 2]
+            for e in range(d):
+                columns[e * TILE + lane] = y[g, i, e]
+        head[2 * TILE :], tail[:], pulled[:] = 0.0, 0.0, 0.0
+
+        for start in range(0, m, chunk):
+            count, row = min(chunk, m - start), g * m + start
+            zs, vs = address(z) + 8 * row * d, address(moves) + 8 * row * k * d
+            product(c, _ROW, zs, 8 * d, 8, yt, _ROW, count, d, 0)
+            product(dc, _ROW, vs, 8 * d, 8, yt, _ROW, count * k, d, 0)
+            for j in range(count):
+                source = address(z_facts) + 24 * (row + j)
+                fixed = address(numbers), address(head), source, c + j * _ROW, pull + j * _ROW
+                call(once, (*fixed, c, c, c, c, address(scratch)))
+                for v in range(k):
+                    grown, at = address(growth) + 8 * ((row + j) * k + v), (j * k + v) * _ROW
+                    sums = address(tail) + 2 * v * _ROW
+                    call(each, (*fixed, grown, dc + at, dpull + at, sums, address(scratch)))
+            if len(gradients):
+                product(out, _ROW, zs, 8, 8 * d, pull, _ROW, d, count, 1)
+                product(out + d * _ROW, _ROW, vs, 8, 8 * k * d, pull, _ROW, k * d, count, 1)
+                for v in range(k):
+                    into = out + (1 + v) * d * _ROW
+                    product(into, _ROW, zs, 8, 8 * d, dpull + v * _ROW, k * _ROW, d, count, 1)
+
+        for lane in range(min(TILE, n - begin)):
+            i = begin + lane
+            values[g, i] = head[2 * TILE + lane]
+            for e in range(d if len(gradients) else 0):
+                gradients[g, i, e] = 2 * head[3 * TILE + lane] * y[g, i, e] + pulled[e * TILE + lane]
+            for v in range(k):
+                slopes[g, i, v], own = tail[2 * v * TILE + lane], tail[(2 * v + 1) * TILE + lane]
+                for e in range(d if len(gradients) else 0):
+                    at = ((1 + v) * d + e) * TILE + lane
+                    products[g, i, v, e] = 2 * own * y[g, i, e] + pulled[at]
+    keep((columns, head, tail, pulled, table, scratch))

@@ -1,0 +1,81 @@
+"""The summary of a fit, as text and as HTML."""
+
+from __future__ import annotations
+
+import html
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .inference import Verdict
+from .intervals import NOT_IDENTIFIABLE, POORLY_DETERMINED
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PLAIN_MISFIT = 5
+_ADVICE = {
+    NOT_IDENTIFIABLE: "other values give the very same model. Fix one, or ask `derived` for a combination",
+    POORLY_DETERMINED: "the data allow a wide range, which may reach a bound",
+}
+
+
+@dataclass(repr=False)
+class Summary:
+    """`table` has each estimate, its standard error, interval and note."""
+
+    headline: str
+    table: pd.DataFrame
+    details: dict[str, str]
+    remarks: list[str]
+
+    def _shown(self) -> pd.DataFrame:
+        shown = self.table.astype(object)
+        for name, row in self.table.iterrows():
+            ratio = abs(row["estimate"]) / row["stderr"] if row["stderr"] > 0 else 0
+            digits = int(np.clip(np.log10(ratio + 1e-9) + 2.5, 3, 9))
+            for column in "estimate", "low", "high":
+                shown.loc[name, column] = f"{row[column]:.{digits}g}"
+            shown.loc[name, "stderr"] = f"{row['stderr']:.2g}"
+        empty = [c for c in shown.columns[1:] if shown[c].isin(["", "nan"]).all()]
+        return shown.drop(columns=empty)
+
+    def __repr__(self) -> str:
+        table = ["", self._shown().to_string(), ""] if len(self.table) else [""]
+        details = [f"{name + ':':<11}{text}" for name, text in self.details.items()]
+        return "\n".join([self.headline, *self.remarks, *table, *details])
+
+    def __contains__(self, text: str) -> bool:
+        return text in repr(self)
+
+    def _repr_html_(self) -> str:
+        remarks = "".join(f"<p>{html.escape(remark)}</p>" for remark in self.remarks)
+        details = "<br>".join(html.escape(f"{name}: {text}") for name, text in self.details.items())
+        table = self._shown().to_html() if len(self.table) else ""
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self.headline)}</b></p>'
+            f"{remarks}{table}<p><small>{details}</small></p></div>"
+        )
+
+
+def summarise(
+    table: pd.DataFrame, verdict: Verdict, how: dict[str, str], level: float, weights: int, replicates: int
+) -> Summary:
+    headline = f"{'Converged' if verdict.converged else 'NOT CONVERGED'}: {verdict.reason}."
+    remarks = []
+    if verdict.misfit > _PLAIN_MISFIT:
+        remarks.append(
+            f"The model does not fit: MMD² is {verdict.misfit:.0f} times its sampling noise."
+            + " The estimates describe the closest model; see plot('witness')." * verdict.converged
+        )
+    for note, advice in _ADVICE.items():
+        if names := list(table.index[table["note"] == note]):
+            remarks.append(f"{note.capitalize()} ({', '.join(names)}): {advice}.")
+    if weights:
+        remarks.append(f"A model with network weights ({weights:,} here) has no standard errors.")
+    details = {"MMD²": f"{verdict.mmd2:.3g}"} if np.isfinite(verdict.mmd2) else {}
+    if verdict.covariance.size:
+        source = f"{replicates} bootstrap replicates" if replicates else "sandwich"
+        details["intervals"] = f"{100 * level:g}%, {source}, with simulation error"
+    return Summary(headline, table, details | how, remarks)

@@ -1,0 +1,202 @@
+"""What a fit found, and what can be asked of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from . import resampling
+from .errors import one_of
+from .individual import Names
+from .inference import Verdict
+from .intervals import POORLY_DETERMINED, Estimate, estimate
+from .kernels import Kernel
+from .lens import Lens
+from .mmd import TestResult
+from .model import Model
+from .parameters import Point, as_array
+from .problem import Problem
+from .report import Summary, summarise
+from .runs import Run
+from .storage import read, write
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+class Trail(NamedTuple):
+    """How a fit went. `steps` and `ends` have MMD², then each scalar parameter, in their rows."""
+
+    method: str
+    stages: np.ndarray
+    steps: np.ndarray
+    ends: np.ndarray
+
+    @classmethod
+    def of(cls, method: str, run: Run, runs: list[Run]) -> Trail:
+        shown = list(run.point.space.labels().values())
+        steps = np.array(run.rows).reshape(-1, 1 + len(shown))
+        ends = np.array([[r.score, *r.point.theta[shown]] for r in runs]).reshape(-1, 1 + len(shown))
+        return cls(method, np.array(run.stages[: len(steps)], str), steps, ends)
+
+
+class Fit:
+    """The result of `fit`: estimates, their uncertainty, and the way to them.
+
+    A fit that has not `converged` gives its `reason`, and NaN for standard errors and intervals.
+    """
+
+    def __init__(
+        self, problem: Problem, point: Point, lens: Lens, trail: Trail,
+        verdict: Verdict | Callable[[], Verdict], replicates: np.ndarray | None = None,
+    ) -> None:  # fmt: skip
+        self.model, self.data = problem.model, problem.data
+        self._problem, self._point, self._lens, self._trail = problem, point, lens, trail
+        self._pending, self._labels = verdict, point.space.labels()
+        self._replicates = np.empty((0, len(point.free))) if replicates is None else replicates
+
+    @cached_property
+    def _verdict(self) -> Verdict:
+        return self._pending() if callable(self._pending) else self._pending
+
+    @property
+    def converged(self) -> bool:
+        """Whether the estimate is at a minimum, within its error, and the model near the data."""
+        return self._verdict.converged
+
+    @property
+    def reason(self) -> str:
+        """Why the fit has, or has not, `converged`."""
+        return self._verdict.reason
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        """All parameters by name, on their natural scale. A network is a fitted copy."""
+        return self.model.space.named(self._point.theta)
+
+    @cached_property
+    def stderr(self) -> dict[str, Any]:
+        """Standard errors of the fitted parameters other than networks; infinite if undetermined."""
+        entries = [entry for entry, _ in self.model.space.fitted if not entry.weight]
+        places = [i for entry in entries for i in range(entry.values.start, entry.values.stop)]
+        errors = np.zeros(len(self._point.theta))
+        errors[places] = self._estimate(lambda theta: theta[places], 0.95).stderr
+        return {e.name: errors[e.values].reshape(e.shape) if e.shape else float(errors[e.values][0]) for e in entries}
+
+    def _estimate(self, function: Callable[[np.ndarray], np.ndarray], level: float) -> Estimate:
+        def of_free(free: np.ndarray) -> np.ndarray:
+            return function(self._point.moved(free).theta)
+
+        with np.errstate(all="ignore"):
+            return estimate(of_free, self._point.free, self._verdict, self._replicates, level)
+
+    def _table(self, level: float) -> pd.DataFrame:
+        import pandas as pd
+
+        places = list(self._labels.values())
+        value, stderr, low, high, note = self._estimate(lambda theta: theta[places], level)
+        floor, ceiling = (bound[places] for bound in self.model.space.bounds())
+        low, high = low.clip(floor, ceiling), high.clip(floor, ceiling)
+        note[(note == "") & (floor == 0) & (high > 100 * low)] = POORLY_DETERMINED
+        columns = {"estimate": value, "stderr": stderr, "low": low, "high": high, "note": note}
+        return pd.DataFrame(columns, index=list(self._labels))
+
+    def confint(self, level: float = 0.95) -> pd.DataFrame:
+        """Intervals by name, in the columns `low` and `high`."""
+        return self._table(level)[["low", "high"]]
+
+    def derived(self, function: Callable[[Any], Any], level: float = 0.95) -> Estimate:
+        """The value, standard error and interval of ``function(p)``, such as a half-life."""
+
+        def of_theta(theta: np.ndarray) -> np.ndarray:
+            p = Names(self.model.equations.parameters(torch.from_numpy(theta)))
+            return as_array(function(p), "A derived quantity")
+
+        shape = of_theta(self._point.theta.copy()).shape
+        found = self._estimate(lambda theta: of_theta(theta).ravel(), level)
+        return Estimate(*(part.reshape(shape) if shape else part.item() for part in found))
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """One row a step: `mmd2`, each scalar parameter, and the tuning-free method's `stage`.
+
+        The kernel changes between stages, so `mmd2` compares only within one.
+        """
+        frame, stages = self._frame(self._trail.steps, "step"), self._trail.stages
+        return frame.assign(stage=stages) if any(stages) and "stage" not in frame else frame
+
+    @cached_property
+    def starts(self) -> pd.DataFrame:
+        """Where each start ended, with its `mmd2` on draws and a kernel common to all."""
+        return self._frame(self._trail.ends, "start")
+
+    def _frame(self, rows: np.ndarray, name: str) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(rows, columns=["mmd2", *self._labels]).rename_axis(name)
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """The table of estimates with its diagnostics, as text or, in a notebook, as HTML."""
+        how = {"method": self._trail.method, "kernel": str(self._lens), "data": repr(self.data)[5:-1]}
+        weights = int(self.model.space.weights.sum())
+        return summarise(self._table(level), self._verdict, how, level, weights, len(self._replicates))
+
+    def simulate(
+        self, times: ArrayLike, n: int, *, params: Mapping[str, Any] | None = None, **options: Any
+    ) -> torch.Tensor:
+        """``model.simulate`` at the estimate, with the same options."""
+        return self.model.simulate(times, n, params={**self.params, **(params or {})}, **options)
+
+    def test(
+        self, replicates: int = 199, *, seed: int | None = 0, n_jobs: int = 1, progress: bool | None = None
+    ) -> TestResult:
+        """Test the hypothesis that the data come from the model, for some parameters.
+
+        Each replicate simulates a data set at the estimate and refits it. A small `pvalue` says
+        that the model is wrong.
+        """
+        where = self._problem, self._point, self._lens
+        return resampling.goodness_of_fit(*where, replicates, seed, n_jobs, progress)
+
+    def bootstrap(
+        self, replicates: int = 200, *, seed: int | None = 0, n_jobs: int = 1, progress: bool | None = None
+    ) -> Fit:
+        """This fit with its errors and intervals taken from refits to resampled individuals."""
+        if not self._verdict.covariance.size:
+            why = "it has network weights" if self.converged else self.reason
+            raise ValueError(f"This fit has no intervals to bootstrap: {why}.")
+        where = self._problem, self._point, self._lens
+        found = resampling.bootstrap(*where, replicates, seed, n_jobs, progress)
+        return Fit(*where, self._trail, self._verdict, found)
+
+    def plot(self, kind: str = "bands", **options: Any) -> Figure:
+        """Draw the data against the model's "bands", the "trace", the "witness" or the "starts"."""
+        from . import plots
+
+        one_of(kind, "kind", "bands", "trace", "witness", "starts")
+        if kind in ("bands", "witness"):
+            return getattr(plots, kind)(self._problem, self._point, **options)
+        return plots.trace(self.history, **options) if kind == "trace" else plots.starts(self.starts, **options)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write everything but the model's code to one file, which `load` reads."""
+        write(path, self._problem, self._point, self._lens, self._trail._asdict(), self._verdict, self._replicates)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def load(path: str | os.PathLike, model: Model, kernel: Kernel | None = None) -> Fit:
+    """Read a saved fit of `model`. Pass `kernel` only if the fit used a kernel class of your own."""
+    problem, point, lens, trail, verdict, replicates = read(path, model, kernel)
+    return Fit(problem, point, lens, Trail(**trail), verdict, replicates)

@@ -1,0 +1,115 @@
+"""Keep the record of a run, show progress, and share runs between joblib's workers."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .descent import Record
+from .errors import SolverError
+from .objective import Evaluation
+from .parameters import Point
+
+_PATIENCE = 2.0  # seconds before a bar appears unasked
+
+
+class Run:
+    """The steps from one start. `score` compares it with other runs, and `point` is the latest."""
+
+    def __init__(self, start: Point, watch: "Watch") -> None:
+        self.start = self.point = start
+        self.score, self.failure = np.inf, ""
+        self.stages: list[str] = []
+        self.rows: list[list[float]] = []
+        self._shown = np.array(list(start.space.labels().values()), int)
+        self._watch: Watch | None = watch
+        watch.latest = self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_watch": None}
+
+    def continued(self, watch: "Watch") -> "Run":
+        run = Run(self.start, watch)
+        run.point, run.stages, run.rows = self.point, list(self.stages), list(self.rows)
+        return run
+
+    def recorder(self, stage: str) -> Record:
+        def record(evaluation: Evaluation) -> None:
+            self.point = evaluation.point
+            self.rows.append([evaluation.mmd2, *self.point.theta[self._shown].tolist()])
+            self.stages.append(stage)
+            if self._watch:
+                self._watch.tick(1)
+
+        return record
+
+
+class Watch:
+    """A progress bar, and the runs that an interrupted fit can give back."""
+
+    def __init__(self, show: bool | None = False, total: int | None = None) -> None:
+        self.latest: Run | None = None
+        self.finished: list[Run] = []
+        self._show, self._total, self._count, self._bar = show, total, 0, None
+        self._due = time.monotonic() + {True: 0, None: _PATIENCE, False: np.inf}[show]
+
+    def best(self) -> Run:
+        run = min(self.finished, key=lambda run: run.score)
+        if run.score == np.inf:
+            starts = f"any of the {len(self.finished)} starts" if self.finished[1:] else "the start"
+            raise SolverError(f"The model cannot be solved from {starts}. {run.failure}")
+        return run
+
+    def tick(self, count: int) -> None:
+        self._count += count
+        if self._bar is not None:
+            self._bar.update(count)
+        elif time.monotonic() >= self._due:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(
+                total=self._total, initial=self._count, desc="mmdode", unit="step",
+                leave=bool(self._show), disable=False if self._show else None,
+            )  # fmt: skip
+
+    @contextmanager
+    def watching(self) -> Iterator["Watch"]:
+        try:
+            with one_blas_thread():
+                yield self
+        finally:
+            if self._bar is not None:
+                self._bar.close()
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> Any:
+    """An idle BLAS pool spins against our own threads, and its size changes the last digits."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def _in_worker(function: Callable[..., Any], task: tuple) -> Any:
+    with one_blas_thread():
+        return function(*task, Watch())
+
+
+def share(function: Callable[..., Any], tasks: Sequence[tuple], n_jobs: int, watch: Watch) -> Iterator[Any]:
+    """``function(*task, watch)`` for each task in order, on joblib's current backend."""
+    import joblib
+
+    if len(tasks) == 1 or joblib.effective_n_jobs(n_jobs) == 1:
+        yield from (function(*task, watch) for task in tasks)
+        return
+    calls = (joblib.delayed(_in_worker)(function, task) for task in tasks)
+    for result in joblib.Parallel(n_jobs, return_as="generator", max_nbytes=None)(calls):
+        watch.tick(len(getattr(result, "rows", result)))
+        yield result

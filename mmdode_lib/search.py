@@ -1,0 +1,130 @@
+"""Find the right basin: cheap descents under a wide kernel, from several starts."""
+
+from functools import cached_property
+
+import numpy as np
+
+from .descent import Descent, Record, choose_path, descend, probe, sizes
+from .errors import SolverError
+from .frames import PLAIN, adapted_frames, data_frames, output_frames
+from .kernels import Energy, Ladder
+from .objective import Evaluation, Objective
+from .parameters import Point
+from .problem import Draws, Frame, Problem
+from .runs import Run, Watch, share
+
+KERNEL = Ladder(np.sqrt(2), 2)
+DRAWS = 128
+_ROUND, _MOST_STARTS = 4, 32
+_HORIZONS = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
+
+
+def scattered(problem: Problem, centre: Point, width: float, rng: np.random.Generator) -> Point:
+    """A start about `width` factors of e from `centre` in each parameter."""
+    moves = rng.standard_normal(len(centre.free)) * np.where(centre.space.weights, 0.1, width)
+    return centre.moved(centre.free + moves * sizes(problem, centre.free))
+
+
+def settle(evaluation: Evaluation, tolerance: float, steps: int, record: Record) -> Descent:
+    """Descend, and look beyond any plateau onto which a parameter has slid."""
+    found = descend(evaluation, tolerance, steps, record)
+    stiffness = found.curvature.vectors**2 @ found.curvature.values
+    flat = (stiffness < found.evaluation.resolution / 4) & ~evaluation.point.space.linear
+    best = found.evaluation
+    for index in np.flatnonzero(flat & found.settled):
+        best = probe(best, int(index), tolerance)[0]
+    return found if best is found.evaluation else descend(best, tolerance, steps, record)
+
+
+def focus(
+    draws: Draws, pilot: Draws, base: list[Frame], point: Point, ridge: float, record: Record,
+    rounds: int,
+) -> tuple[Evaluation, float]:  # fmt: skip
+    """Descend, with a kernel that narrows as the model nears the data. Also the frames' `room`."""
+    path = choose_path(draws.problem, natural=True)
+    for _ in range(rounds):
+        frames, room = adapted_frames(pilot, point, base, ridge)
+        objective = Objective(draws.problem.stacks, frames, KERNEL)
+        found = settle(Evaluation(objective, draws, point, path), 0.02, 6, record)
+        point = found.evaluation.point
+        if found.settled and found.evaluation.total(found.evaluation.spreads) > 0.2:
+            break
+    return found.evaluation, room
+
+
+class _Landscape:
+    """What all starts share: the problem, its first stretches of time, and their draws."""
+
+    def __init__(self, problem: Problem, seed: int) -> None:
+        self.problem, self.seed = problem, seed
+
+    def __reduce__(self) -> tuple:
+        return _Landscape, (self.problem, self.seed)
+
+    def _stage(self, problem: Problem) -> tuple[Draws, list[Frame]]:
+        return problem.draw(DRAWS, np.random.default_rng(self.seed), 1, 1e-4), output_frames(problem)
+
+    @cached_property
+    def whole(self) -> tuple[Draws, list[Frame]]:
+        return self._stage(self.problem)
+
+    @cached_property
+    def beginnings(self) -> list[tuple[Draws, list[Frame]]]:
+        """Over a short time an oscillation cannot yet be out of phase."""
+        data, t0 = self.problem.data, self.problem.model.equations.t0
+        stages, last = [], 1
+        for share_of_time in _HORIZONS:
+            early = data.time <= t0 + share_of_time * (data.time.max() - t0)
+            if (times := len(np.unique(data.time[early & (data.time > t0)]))) > last:
+                stages.append(self._stage(self.problem.on(data.keep(early))))
+                last = times
+        return stages
+
+    @cached_property
+    def yardstick(self) -> Objective:
+        """The energy distance, which still ranks models that are far from the data."""
+        return Objective(self.problem.stacks, data_frames(self.problem, self.whole[1]), Energy())
+
+    def score(self, point: Point) -> Evaluation:
+        return Evaluation(self.yardstick, self.whole[0], point, "none")
+
+
+def _explore(landscape: _Landscape, start: Point, growing: bool, watch: Watch) -> Run:
+    run = Run(start, watch)
+    record, point = run.recorder("search"), start
+    try:
+        for draws, base in landscape.beginnings if growing else ():
+            frames = adapted_frames(draws, point, base, PLAIN).frames
+            objective = Objective(draws.problem.stacks, frames, KERNEL)
+            first = Evaluation(objective, draws, point, choose_path(draws.problem, natural=True))
+            point = descend(first, 0.3, 8, record, damping=1e-4).evaluation.point
+        draws, base = landscape.whole
+        run.point = focus(draws, draws, base, point, PLAIN, record, 8)[0].point
+        run.score = landscape.score(run.point).mmd2
+    except SolverError as error:
+        run.failure = str(error)
+    return run
+
+
+def search(
+    problem: Problem, starts: list[Point] | None, rng: np.random.Generator, n_jobs: int, watch: Watch
+) -> None:
+    """Run the given `starts`; or else four, and more while the best fit is poor and in doubt."""
+    landscape, runs = _Landscape(problem, int(rng.integers(2**62))), watch.finished
+    tasks = [(start, False) for start in starts or ()]
+    while True:
+        best = min(runs, key=lambda run: run.score, default=None)
+        for i in range(0 if starts else _ROUND):
+            centre = best.point if best and best.score < np.inf and i == 0 else problem.start
+            width = 1 + len(runs) / 16 if runs or i > 1 else 0
+            tasks.append((scattered(problem, centre, width, rng), i % 2 == 1 or i == len(runs) - 2))
+        runs.extend(share(_explore, [(landscape, *task) for task in tasks], n_jobs, watch))
+        best, tasks = min(runs, key=lambda run: run.score), []
+        if starts or len(runs) >= _MOST_STARTS:
+            return
+        if best.score < np.inf:
+            evaluation = landscape.score(best.point)
+            close = best.score + 2 * evaluation.resolution
+            agreeing = sum(run.score <= close for run in runs)
+            if (evaluation.misfit() < 1.5 and agreeing >= 2) or (agreeing >= 5 and len(runs) >= 12):
+                return

@@ -1,0 +1,119 @@
+"""The file of a fit: a NumPy ``.npz`` archive without pickle. ``docs/api.md`` gives the format."""
+
+import json
+import os
+import uuid
+import zlib
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from . import kernels
+from .data import Data
+from .inference import Verdict
+from .kernels import Kernel
+from .lens import Lens
+from .model import Model, device_of
+from .parameters import Point, Space
+from .problem import Problem
+
+FORMAT = 1
+_KERNELS = {
+    name: kind
+    for name, kind in vars(kernels).items()
+    if isinstance(kind, type) and issubclass(kind, Kernel)
+}
+
+
+def write(
+    path: str | os.PathLike, problem: Problem, point: Point, lens: Lens, trail: dict[str, Any],
+    verdict: Verdict, replicates: np.ndarray,
+) -> None:  # fmt: skip
+    """The old file, if any, is replaced only once the new one is whole."""
+    fit = {
+        "parameters": _layout(point.space), "gradient": problem.gradient, "theta": point.theta,
+        "free": point.free, "start": problem.start.free, "replicates": replicates,
+    }  # fmt: skip
+    sections = {
+        "fit": fit, "data": vars(problem.data), "trail": trail, "verdict": vars(verdict),
+        "lens": lens._asdict() | {"kernel": _describe(lens.kernel)},
+    }  # fmt: skip
+    entries = {f"{name}.{key}": v for name, part in sections.items() for key, v in part.items()}
+    arrays: Any = {key: v for key, v in entries.items() if isinstance(v, np.ndarray)}
+    header = {"mmdode": FORMAT} | {key: v for key, v in entries.items() if key not in arrays}
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {target.parent} to save {target.name} in.")
+    temporary = target.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with open(temporary, "xb") as file:
+            if target.exists():
+                temporary.chmod(target.stat().st_mode)
+            np.savez(file, header=json.dumps(header), **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike, model: Model, kernel: Kernel | None) -> tuple:
+    """The arguments of `write`, again."""
+    sections: dict[str, dict[str, Any]] = {}
+    with open(path, "rb") as file:
+        try:
+            with np.load(file, allow_pickle=False) as archive:
+                entries = dict(archive)
+            entries |= json.loads(entries.pop("header").item())
+            version = int(entries.pop("mmdode"))
+            for key, value in entries.items() if version == FORMAT else ():
+                name, key = key.split(".")
+                sections.setdefault(name, {})[key] = value
+            if version <= FORMAT:
+                fit, lens, trail = sections["fit"], sections["lens"], sections["trail"]
+                names = {key: tuple(sections["data"][key]) for key in ("outputs", "covariates")}
+                data, verdict = Data(**sections["data"] | names), Verdict(**sections["verdict"])
+        except (BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError, zlib.error) as error:
+            cause = "it is not an archive of arrays" if "pickle" in str(error) else repr(error)
+            raise ValueError(f"{path} is damaged, or is not a saved fit: {cause}.") from None
+    if version > FORMAT:
+        raise ValueError(f"{path} has format {version}, newer than {FORMAT}. Upgrade mmdode to read it.")
+    space = model.space
+    if fit["parameters"] != _layout(space):
+        raise ValueError(
+            f"{path} is the fit of another model. Its parameters are {fit['parameters']}, but this "
+            f"model's are {_layout(space)}."
+        )
+    start, point = (Point(space, fit["theta"], fit[key]) for key in ("start", "free"))
+    point.theta = fit["theta"]
+    problem = Problem(model, data, start, device_of(space.gather(None)), fit["gradient"])
+    lens = Lens(**lens | {"kernel": kernel or _rebuild(lens["kernel"])})
+    return problem, point, lens, trail, verdict, fit["replicates"]
+
+
+def _layout(space: Space) -> list[str]:
+    """Each entry's name, kind, shape and bounds."""
+    return [
+        ".".join(filter(None, (entry.name, entry.weight)))
+        + f": {type(entry.kind).__name__ if entry.kind else 'fixed'} {list(entry.shape)}"
+        + (f" in {np.ravel(entry.kind.low).tolist()}, {np.ravel(entry.kind.high).tolist()}" if entry.kind else "")
+        for entry in space.entries
+    ]
+
+
+def _describe(item: Any) -> Any:
+    if not isinstance(item, Kernel):
+        return item
+    own = type(item) in _KERNELS.values()
+    name = type(item).__name__ if own else f"{type(item).__module__}.{type(item).__name__}"
+    return {"kind": name, "arguments": [_describe(a) for a in item.arguments] if own else []}
+
+
+def _rebuild(item: Any) -> Any:
+    if not isinstance(item, dict):
+        return item
+    if item["kind"] not in _KERNELS:
+        raise ValueError(f"This fit used your kernel {item['kind']}. Pass it as load(..., kernel=).")
+    return _KERNELS[item["kind"]](*map(_rebuild, item["arguments"]))
