@@ -4,16 +4,18 @@ import numpy as np
 
 from .descent import choose_path, descend, gauss_newton
 from .errors import SolverError
-from .frames import PLAIN, SHARPEST, inliers, output_frames
+from .frames import PLAIN, SHARPEST, output_frames
 from .groups import thinned
-from .inference import SCRAMBLES, Verdict, examine
+from .inference import Verdict, examine
 from .kernels import Kernel
 from .lens import PILOT, Lens
 from .objective import Evaluation, Objective
+from .outliers import without_outliers
 from .parameters import Point
 from .problem import Problem
 from .runs import Run, Watch
-from .search import DRAWS, KERNEL, focus, search, settle
+from .scores import SCRAMBLES
+from .search import DRAWS, SHARP, focus, search, settle
 
 FINAL_DRAWS = 1024
 _RIDGES = (3e-2, 1e-3, 3e-5, SHARPEST)
@@ -33,7 +35,9 @@ def fit_automatically(
     draws = problem.draw(FINAL_DRAWS, rng, SCRAMBLES)
     try:
         for lens, point in reversed(rungs):
-            first = Evaluation(lens.objective(problem, point, rng), draws, point, path)
+            frames = lens.coordinates(problem, point, rng)
+            stacks = problem.stacks if kernel else without_outliers(draws, point, frames)
+            first = Evaluation(Objective(stacks, frames, lens.kernel), draws, point, path)
             record(first)
             evaluation = settle(first, 2e-3, 30, record).evaluation
             if lens is rungs[0][0] or _agrees_with_plain(evaluation, rungs[0][0], rng):
@@ -50,7 +54,7 @@ def fit_automatically(
 
 def _sharpen(problem: Problem, run: Run, rng: np.random.Generator) -> list[tuple[Lens, Point]]:
     """The estimate under each ridge, until whitening has nothing to add or drives the data off."""
-    rungs, base = [(Lens(KERNEL, "adapted", PLAIN), run.point)], output_frames(problem)
+    rungs, base = [(Lens(SHARP, "adapted", PLAIN), run.point)], output_frames(problem)
     draws, pilot = problem.draw(DRAWS, rng, 1), problem.draw(PILOT // 2, rng, 1)
     for ridge in _RIDGES:
         try:
@@ -58,9 +62,9 @@ def _sharpen(problem: Problem, run: Run, rng: np.random.Generator) -> list[tuple
         except SolverError:
             break
         within = found.total([1 - part.own for part in found.parts])
-        if found.total([1 - part.cross for part in found.parts]) > 2 * within:
+        if found.total([1 - part.cross for part in found.parts]) > 1.4 * within:
             break
-        rungs.append((Lens(KERNEL, "adapted", ridge), found.point))
+        rungs.append((Lens(SHARP, "adapted", ridge), found.point))
         if room < 0.3:
             break
     return rungs
@@ -70,11 +74,9 @@ def _agrees_with_plain(sharp: Evaluation, plain: Lens, rng: np.random.Generator)
     """Whether the unwhitened kernel would leave this estimate alone, as it does if the model is right.
 
     Under a wrong model, whitening trades the main features of the data for its faintest ones.
-    Outliers are set aside first, since they mislead the unwhitened kernel more.
     """
-    draws = sharp.draws
-    frames = plain.objective(draws.problem, sharp.point, rng).frames
-    stacks = inliers(draws, sharp.solved, sharp.objective.frames)
-    wide = Evaluation(Objective(stacks, frames, plain.kernel), draws, sharp.point, sharp.path)
+    frames = plain.coordinates(sharp.draws.problem, sharp.point, rng)
+    objective = Objective(sharp.objective.stacks, frames, plain.kernel)
+    wide = Evaluation(objective, sharp.draws, sharp.point, sharp.path)
     gain = gauss_newton(wide).step(wide.gradient, 1.0, 1e-10)[1]
     return gain < 6 * wide.resolution * (1 + wide.objective.individuals / FINAL_DRAWS)

@@ -10,7 +10,7 @@ import numpy as np
 from .auto import FINAL_DRAWS, fit_automatically
 from .data import Data
 from .errors import SolverError, one_of, whole_number
-from .inference import SCRAMBLES, Verdict, examine
+from .inference import Verdict, examine
 from .kernels import Gaussian, Kernel, check_kernel
 from .lens import Lens
 from .methods import Method
@@ -20,6 +20,7 @@ from .objective import Evaluation
 from .parameters import Point
 from .problem import Problem
 from .result import Fit, Trail
+from .scores import SCRAMBLES
 from .runs import Run, Watch, one_blas_thread, share
 from .search import scattered
 

@@ -12,7 +12,7 @@ from .parameters import Point
 from .problem import Draws, Frame, Problem
 
 PLAIN = np.inf  # the ridge that leaves coordinates unwhitened
-SHARPEST = 1e-6
+SHARPEST = 1e-6  # any sharper, and the solver's own error would show
 _LARGE_GROUP = 8  # rows enough to have distances of their own
 _MOST_COORDINATES = 64
 _PAIRS = 256
@@ -100,17 +100,6 @@ def adapted_frames(draws: Draws, point: Point, base: list[Frame], ridge: float) 
         reach = np.where(size >= _LARGE_GROUP, across[i], within[i] + gap * widths[i])
         frames[i] = _divided(frames[i], np.maximum(reach, within[i]).clip(1e-10))
     return Adapted(frames, room)
-
-
-def inliers(draws: Draws, solved: list[np.ndarray], frames: list[Frame]) -> list[Stack]:
-    """The data without the rows that lie far outside the cloud of simulations."""
-    stacks = []
-    for i, (stack, frame) in enumerate(zip(draws.problem.stacks, frames, strict=True)):
-        edge = np.quantile((draws.gather(solved, i, frame)[:, :, 0] ** 2).sum(2), 0.99, axis=1)
-        inside = (frame.apply(stack.rows) ** 2).sum(2) <= 2 * edge[:, None]
-        stacks.append(stack._replace(counts=stack.counts * inside))
-    kept = sum(stack.counts.sum() for stack in stacks)
-    return stacks if kept >= 0.7 * len(draws.problem.data) else draws.problem.stacks
 
 
 def _standardised(draws: Draws, solved: list[np.ndarray], base: list[Frame]) -> list[Frame]:

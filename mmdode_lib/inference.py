@@ -12,13 +12,14 @@ from .descent import Curvature, Record, descend, probe, units
 from .errors import SolverError
 from .frames import data_frames, distance_from_data, output_frames
 from .objective import Evaluation
-from .pairs import Rows, pair_sums
+from .outliers import set_aside
 from .parameters import Point
+from .profiles import LEVELS, TO_THE_BOUND, profile
+from .scores import gradient_variances
 
-SCRAMBLES = 8
 _FAR = 2.0  # times the distance between two rows of the data
-_SOLVER_ERROR = 1e-7  # relative; no estimate is called more exact than this
-_CENTRED_GROUP = 10
+_SOLVER_ERROR = 1e-6  # relative; no estimate is called more exact than this
+_WEAK = 0.2  # a standard error on the log or logit scale beyond which it is no guide
 
 
 def _nothing() -> np.ndarray:
@@ -39,6 +40,8 @@ class Verdict:
     units: np.ndarray = field(default_factory=_nothing)
     held: np.ndarray = field(default_factory=_nothing)  # which numbers lie on a plateau
     freedom: np.ndarray = field(default_factory=_nothing)  # degrees of it in S and in V
+    profiles: np.ndarray = field(default_factory=_nothing)  # (profiles, levels, parameters)
+    outliers: np.ndarray = field(default_factory=lambda: np.empty(0, int))
 
 
 def judge(evaluation: Evaluation, converged: bool, reason: str) -> Verdict:
@@ -52,7 +55,8 @@ def judge(evaluation: Evaluation, converged: bool, reason: str) -> Verdict:
             f"the model does not come near the data: it stays {distance:.3g} times as far from "
             "them as they are from each other. Check units, `observe` and the start"
         )
-    return Verdict(converged, reason, evaluation.mmd2, evaluation.misfit())
+    outliers = set_aside(evaluation.objective.stacks, len(problem.data))
+    return Verdict(converged, reason, evaluation.mmd2, evaluation.misfit(), outliers=outliers)
 
 
 def examine(evaluation: Evaluation, record: Record | None) -> tuple[Point, Verdict]:
@@ -65,11 +69,11 @@ def examine(evaluation: Evaluation, record: Record | None) -> tuple[Point, Verdi
             roots = _inverse_root(evaluation, basis, unit)
         except SolverError as error:
             return evaluation.point, judge(evaluation, False, f"it ended at an edge. {error}"[:-1])
-        sampling, simulation, freedom = _variances(evaluation)
+        sampling, simulation, freedom = gradient_variances(evaluation)
         inverse = roots @ roots.T
         step = -inverse @ evaluation.gradient
         spread = np.sqrt(np.vecdot(roots.T @ (sampling + simulation), roots.T).clip(0))
-        floor = 10 * _SOLVER_ERROR / abs(roots / unit[:, None]).max(0, initial=1e-300)
+        floor = _SOLVER_ERROR / abs(roots / unit[:, None]).max(0, initial=1e-300)
         distance = (abs(evaluation.gradient @ roots) / (spread + floor)).max(initial=0)
         long = abs(step) > 0.2 * unit
         if not left or not record or (distance < 0.5 and not long.any()):
@@ -94,11 +98,28 @@ def examine(evaluation: Evaluation, record: Record | None) -> tuple[Point, Verdi
         verdict.covariance = inverse @ sampling @ inverse + verdict.simulation
         verdict.covariance += np.diag((_SOLVER_ERROR * unit) ** 2)
         verdict.blind, verdict.units, verdict.held, verdict.freedom = blind, unit, held, freedom
+        verdict.profiles = _profiles(evaluation, verdict, inverse)
         if record and not long.any():
             point = point.moved(point.free + step)
         elif not record:  # the distance left to the minimum is error too
             verdict.covariance += np.outer(step, step)
     return point, verdict
+
+
+def _profiles(evaluation: Evaluation, verdict: Verdict, inverse: np.ndarray) -> np.ndarray:
+    """Both ways from each weak or held parameter. The others' errors grow by what a held one hides."""
+    found, errors = [], np.sqrt(np.diag(verdict.covariance))
+    weak = (errors > _WEAK) & (abs(verdict.blind).sum(1) < 1e-4) & ~evaluation.point.space.linear
+    for index in np.flatnonzero(weak):
+        for sign in -1, 1:
+            found.append(profile(evaluation, index, sign * min(errors[index], 0.7), inverse, False))
+    for index in np.flatnonzero(verdict.held):
+        sign = np.sign(evaluation.gradient[index]) or 1.0
+        found.append(profile(evaluation, index, 0.35 * sign, inverse, True))
+        hidden = found[-1][np.searchsorted(LEVELS, 1)] * ~verdict.held
+        verdict.covariance += np.outer(hidden, hidden)
+        found.append(np.outer(LEVELS >= 0, np.eye(len(errors))[index]) * -sign * TO_THE_BOUND)
+    return np.reshape(found, (-1, len(LEVELS), len(errors)))
 
 
 def _directions(evaluation: Evaluation, held: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -108,7 +129,7 @@ def _directions(evaluation: Evaluation, held: np.ndarray) -> tuple[np.ndarray, .
     metric = metric * unit * unit[:, None]
     reach = np.diag(metric)
     live = ~held & (reach > 1e-12 * evaluation.resolution)
-    held |= ~live & (reach > 0)
+    held |= ~live & (reach > 0) & ~evaluation.point.space.linear
     scale = np.sqrt(reach[live])
     values, vectors = np.linalg.eigh(metric[np.ix_(live, live)] / scale / scale[:, None])
     moves = np.zeros((len(unit), len(values)))
@@ -133,31 +154,3 @@ def _inverse_root(evaluation: Evaluation, basis: np.ndarray, unit: np.ndarray) -
     # from the step along the stronger of its two directions.
     values, vectors = np.linalg.eigh(hessian, "U")
     return basis @ vectors / np.sqrt(np.maximum(abs(values), 1e-12 * abs(values).max(initial=0)))
-
-
-def _variances(evaluation: Evaluation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """S, V and their degrees of freedom."""
-    objective, problem = evaluation.objective, evaluation.draws.problem
-    count, total = len(evaluation.point.free), objective.individuals
-    sampling = np.zeros((count, count))
-    influence = [np.zeros((len(plan.times), SCRAMBLES, count)) for plan in problem.plans]
-    for i, (stack, part) in enumerate(zip(objective.stacks, evaluation.parts, strict=True)):
-        moves, n, size = evaluation.moves(i), part.rows.points.shape[1], objective.sizes[i]
-        own = np.einsum("gnkd,gnd->gnk", moves, part.own_pull)
-        simulated = Rows(part.rows.points, 1 / n)
-        slopes = pair_sums(objective.kernel, objective.rows[i], simulated, moves=moves).slopes
-        large = (size >= _CENTRED_GROUP)[:, None, None]
-        mean = (slopes * stack.counts[..., None]).sum(1, keepdims=True) / size[:, None, None]
-        scores = 2 * (np.where(large, mean, own.mean(1, keepdims=True)) - slopes)
-        lost = np.where(size >= _CENTRED_GROUP, 1 / size, min(count / total, 0.5))
-        scores = (scores * np.sqrt(stack.counts / (1 - lost)[:, None])[..., None]).reshape(-1, count)
-        sampling += scores.T @ scores / total**2
-
-        own += pair_sums(objective.kernel, part.rows, part.rows, moves=moves).slopes
-        own -= np.einsum("gnkd,gnd->gnk", moves, part.cross_pull)
-        terms = own.reshape(len(own), -1, SCRAMBLES, count).sum(1)
-        np.add.at(influence[stack.plan], stack.design, terms * (2 / n * objective.weights[i])[:, None, None])
-    terms = np.concatenate(influence)
-    terms = (terms - terms.mean(1, keepdims=True)).reshape(-1, count)
-    freedom = np.array([total - 1, len(terms) * (1 - 1 / SCRAMBLES)])
-    return sampling, terms.T @ terms * SCRAMBLES / (SCRAMBLES - 1), freedom

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,11 @@ class Kernel:
     def structure(self) -> Hashable:
         """Equal for kernels that differ only in `numbers`."""
         return (type(self), len(self.numbers)) if type(self).__module__ == __name__ else self
+
+    @cached_property
+    def at_zero(self) -> float:
+        zero = torch.zeros((), dtype=torch.float64)
+        return float(self.formula(zero, zero, self.numbers))
 
     def __call__(self, x: Any, y: Any) -> Tensor:
         x, y = as_rows(x, "x"), as_rows(y, "y")

@@ -8,7 +8,7 @@ from .frames import adapted_frames, data_frames, output_frames, raw_frames
 from .kernels import Kernel
 from .objective import Objective
 from .parameters import Point
-from .problem import Problem
+from .problem import Frame, Problem
 
 PILOT = 1024  # simulations from which frames are taken
 
@@ -20,15 +20,16 @@ class Lens(NamedTuple):
     frames: str = "own"
     ridge: float = np.inf
 
-    def objective(self, problem: Problem, point: Point, rng: np.random.Generator) -> Objective:
+    def coordinates(self, problem: Problem, point: Point, rng: np.random.Generator) -> list[Frame]:
         if self.frames == "own":
-            frames = raw_frames(problem, centred=self.kernel.radial)
-        elif self.frames == "data":
-            frames = data_frames(problem, output_frames(problem))
-        else:
-            pilot = problem.draw(PILOT, rng, 1)
-            frames = adapted_frames(pilot, point, output_frames(problem), self.ridge).frames
-        return Objective(problem.stacks, frames, self.kernel)
+            return raw_frames(problem, centred=self.kernel.radial)
+        if self.frames == "data":
+            return data_frames(problem, output_frames(problem))
+        pilot = problem.draw(PILOT, rng, 1)
+        return adapted_frames(pilot, point, output_frames(problem), self.ridge).frames
+
+    def objective(self, problem: Problem, point: Point, rng: np.random.Generator) -> Objective:
+        return Objective(problem.stacks, self.coordinates(problem, point, rng), self.kernel)
 
     def __str__(self) -> str:
         whitened = f", whitened with ridge {self.ridge:g}" if np.isfinite(self.ridge) else ""

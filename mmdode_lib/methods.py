@@ -126,7 +126,7 @@ class NaturalSGD(Method):
     natural = True
 
     def __init__(
-        self, step_size: StepSize, steps: int, n: int, damping: float | None = 1e-3,
+        self, step_size: StepSize, steps: int, n: int, damping: float | None = 1e-4,
         max_step: float | None = 0.5,
     ) -> None:  # fmt: skip
         super().__init__(step_size, steps, n)

@@ -9,12 +9,13 @@ import numpy as np
 from .descent import choose_path, descend
 from .errors import SolverError
 from .frames import PLAIN
-from .inference import SCRAMBLES, Verdict, judge
+from .inference import Verdict, judge
 from .kernels import Kernel, Ladder
 from .lens import Lens
 from .objective import Evaluation
 from .parameters import Point
 from .problem import Problem
+from .scores import SCRAMBLES
 from .runs import Run, Watch
 
 # Each stage has its rungs, draws, most rounds, and rounds that may pass without progress.

@@ -37,9 +37,6 @@ class Objective:
         """The mean kernel between two rows of the data, or of a lone row with itself."""
         total = 0.0
         for stack, rows, size in zip(self.stacks, self.rows, self.sizes, strict=True):
-            if stack.counts.shape[1] == 1:
-                total += diagonal(self.kernel, rows) @ size
-                continue
             sums, pairs = np.zeros((2, len(size)))
             blocks = -(-stack.counts.shape[1] // _DATA_BLOCK)
             for first in range(blocks):
@@ -47,13 +44,15 @@ class Objective:
                 block = Rows(rows.points[:, first::blocks], counts, np.arange(counts.shape[1]))
                 sums += np.vecdot(pair_sums(self.kernel, block, block).values, counts)
                 pairs += counts.sum(1) ** 2 - np.vecdot(counts, counts)
-            total += (sums / pairs.clip(1)) @ size
+            total += np.where(pairs > 0, sums / pairs.clip(1), diagonal(self.kernel, rows)) @ size
         return total / self.individuals
 
 
 def diagonal(kernel: Kernel, rows: Rows) -> np.ndarray:
     """Each group's mean k(y, y)."""
-    norms = torch.from_numpy(rows.facts[:, : 1 if kernel.radial else None, 0])
+    if kernel.radial:
+        return np.full(len(rows.facts), kernel.at_zero)
+    norms = torch.from_numpy(rows.facts[..., 0])
     return kernel.formula(0 * norms, norms, kernel.numbers).numpy().mean(1)
 
 

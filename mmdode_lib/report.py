@@ -69,6 +69,8 @@ def summarise(
             f"The model does not fit: MMD² is {verdict.misfit:.0f} times its sampling noise."
             + " The estimates describe the closest model; see plot('witness')." * verdict.converged
         )
+    if count := len(verdict.outliers):
+        remarks.append(f"Set aside, as far outside the model's population: {count:,} in `outliers`.")
     for note, advice in _ADVICE.items():
         if names := list(table.index[table["note"] == note]):
             remarks.append(f"{note.capitalize()} ({', '.join(names)}): {advice}.")

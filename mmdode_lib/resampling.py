@@ -1,6 +1,7 @@
 """Refits to resampled or simulated data: the bootstrap, and the test of fit."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,27 +10,27 @@ from .auto import FINAL_DRAWS
 from .descent import choose_path, descend, gauss_newton
 from .errors import SolverError, whole_number
 from .groups import Stack
-from .inference import SCRAMBLES
 from .lens import Lens
 from .mmd import TestResult
 from .objective import Evaluation, Objective
 from .parameters import Point
 from .problem import Problem
 from .runs import Watch, share
+from .scores import LARGE_GROUP, SCRAMBLES
 
 _CHUNK = 25  # replicates in one task
-_STRATUM = 10  # a group this large keeps its size in each resample
 
 
-def _resampled(problem: Problem, point: Point, rng: np.random.Generator) -> list[Stack]:
+def _resampled(outliers: np.ndarray, problem: Problem, point: Point, rng: np.random.Generator) -> list[Stack]:
     stratum = np.zeros(len(problem.data), int)
     for stack in problem.stacks:
         for members, counts in zip(stack.members, stack.counts, strict=True):
-            if counts.sum() >= _STRATUM:
+            if counts.sum() >= LARGE_GROUP:
                 stratum[members] = 1 + members[0]
     order = np.argsort(stratum, kind="stable")
     first, last = (np.searchsorted(stratum[order], stratum, side) for side in ("left", "right"))  # type: ignore[call-overload]
     drawn = np.bincount(order[rng.integers(first, last)], minlength=len(order))
+    drawn[outliers] = 0
     return [s._replace(counts=s.counts * drawn[s.members]) for s in problem.stacks]
 
 
@@ -76,9 +77,9 @@ def _run(
     return found[~failed]
 
 
-def bootstrap(problem: Problem, point: Point, lens: Lens, replicates: int, *how: Any) -> np.ndarray:
+def bootstrap(problem: Problem, point: Point, lens: Lens, outliers: np.ndarray, replicates: int, *how: Any) -> np.ndarray:
     """The unconstrained estimates from resamples of the individuals."""
-    makers = [(_resampled, whole_number(replicates, "replicates", 20))]
+    makers = [(partial(_resampled, outliers), whole_number(replicates, "replicates", 20))]
     return _run(problem, point, lens, makers, *how)[:, 1:]
 
 

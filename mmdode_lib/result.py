@@ -76,6 +76,11 @@ class Fit:
         """Why the fit has, or has not, `converged`."""
         return self._verdict.reason
 
+    @property
+    def outliers(self) -> np.ndarray:
+        """The ids of the individuals that lie far outside the fitted population, and did not count."""
+        return self.data.ids[self._verdict.outliers]
+
     @cached_property
     def params(self) -> dict[str, Any]:
         """All parameters by name, on their natural scale. A network is a fitted copy."""
@@ -173,7 +178,7 @@ class Fit:
             why = "it has network weights" if self.converged else self.reason
             raise ValueError(f"This fit has no intervals to bootstrap: {why}.")
         where = self._problem, self._point, self._lens
-        found = resampling.bootstrap(*where, replicates, seed, n_jobs, progress)
+        found = resampling.bootstrap(*where, self._verdict.outliers, replicates, seed, n_jobs, progress)
         return Fit(*where, self._trail, self._verdict, found)
 
     def plot(self, kind: str = "bands", **options: Any) -> Figure:

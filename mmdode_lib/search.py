@@ -9,11 +9,12 @@ from .errors import SolverError
 from .frames import PLAIN, adapted_frames, data_frames, output_frames
 from .kernels import Energy, Ladder
 from .objective import Evaluation, Objective
+from .outliers import without_outliers
 from .parameters import Point
 from .problem import Draws, Frame, Problem
 from .runs import Run, Watch, share
 
-KERNEL = Ladder(np.sqrt(2), 2)
+WIDE, SHARP = Ladder(np.sqrt(2), 2), Ladder(np.sqrt(0.5), 2)
 DRAWS = 128
 _ROUND, _MOST_STARTS = 4, 32
 _HORIZONS = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
@@ -44,10 +45,13 @@ def focus(
     path = choose_path(draws.problem, natural=True)
     for _ in range(rounds):
         frames, room = adapted_frames(pilot, point, base, ridge)
-        objective = Objective(draws.problem.stacks, frames, KERNEL)
+        if ridge == PLAIN:
+            objective = Objective(draws.problem.stacks, frames, WIDE)
+        else:
+            objective = Objective(without_outliers(draws, point, frames), frames, SHARP)
         found = settle(Evaluation(objective, draws, point, path), 0.02, 6, record)
         point = found.evaluation.point
-        if found.settled and found.evaluation.total(found.evaluation.spreads) > 0.2:
+        if found.settled and found.evaluation.total(found.evaluation.spreads) > (0.2 if ridge == PLAIN else 0.5):
             break
     return found.evaluation, room
 
@@ -95,7 +99,7 @@ def _explore(landscape: _Landscape, start: Point, growing: bool, watch: Watch) -
     try:
         for draws, base in landscape.beginnings if growing else ():
             frames = adapted_frames(draws, point, base, PLAIN).frames
-            objective = Objective(draws.problem.stacks, frames, KERNEL)
+            objective = Objective(draws.problem.stacks, frames, WIDE)
             first = Evaluation(objective, draws, point, choose_path(draws.problem, natural=True))
             point = descend(first, 0.3, 8, record, damping=1e-4).evaluation.point
         draws, base = landscape.whole

@@ -1,0 +1,1 @@
+"""Long studies and timings. ``docs/performance.md`` says how to run them."""

@@ -1,0 +1,45 @@
+"""Set aside the individuals that lie far outside the model's population.
+
+A bounded kernel already ignores where they are, but not that they are missing from where the
+model puts its mass: left in, a tenth of junk widens the fitted population to make up for it.
+"""
+
+import numpy as np
+from scipy import special
+
+from .groups import Stack
+from .parameters import Point
+from .problem import Draws, Frame
+
+_MOST = 0.3  # any more are a sign of a poor model or estimate, not of outliers
+_OUTSIDE, _FAR_OUTSIDE = 2, 20  # times the squared radius that holds 99% of the simulations
+
+
+def without_outliers(draws: Draws, point: Point, frames: list[Frame]) -> list[Stack]:
+    """Rows that are merely outside go only if there are more than the model itself puts there."""
+    stacks, solved = draws.problem.stacks, draws.solve(point)[0]
+    total, reaches = len(draws.problem.data), []
+    expected = 1e-3 * total
+    for i, (stack, frame) in enumerate(zip(stacks, frames, strict=True)):
+        simulated = draws.gather(solved, i, frame)[:, :, 0]
+        centre = simulated.mean(1, keepdims=True)
+        own, rows = (((x - centre) ** 2).sum(2) for x in (simulated, frame.apply(stack.rows)))
+        rank = int(0.99 * own.shape[1])
+        edge = np.partition(own, rank, axis=1)[:, rank, None]
+        edge = np.maximum(edge, edge.mean()) + 1e-300
+        expected += (own > _OUTSIDE * edge).mean(1) @ stack.counts.sum(1)
+        reaches.append(rows / edge * stack.counts)
+    for limit in _OUTSIDE, _FAR_OUTSIDE:
+        count = sum(int((reach > limit).sum()) for reach in reaches)
+        if 0 < count <= _MOST * total and (limit > _OUTSIDE or special.pdtrc(count - 1, expected) < 1e-3):
+            pairs = zip(stacks, reaches, strict=True)
+            return [stack._replace(counts=stack.counts * (reach <= limit)) for stack, reach in pairs]
+    return stacks
+
+
+def set_aside(stacks: list[Stack], individuals: int) -> np.ndarray:
+    """The individuals that do not count in `stacks`."""
+    counted = np.zeros(individuals, bool)
+    for stack in stacks:
+        counted[stack.members[stack.counts > 0]] = True
+    return np.flatnonzero(~counted)
