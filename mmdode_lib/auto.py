@@ -1,13 +1,15 @@
 """The tuning-free method: search, sharpen the kernel as far as the data bear, then finish."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from .descent import choose_path, descend, gauss_newton
 from .errors import SolverError
-from .frames import PLAIN, SHARPEST, output_frames
+from .frames import PLAIN, SHARPEST, adapted_frames, output_frames, separation
 from .groups import thinned
 from .inference import Verdict, examine
-from .kernels import Kernel
+from .kernels import Kernel, Ladder
 from .lens import PILOT, Lens
 from .objective import Evaluation, Objective
 from .outliers import without_outliers
@@ -15,9 +17,11 @@ from .parameters import Point
 from .problem import Problem
 from .runs import Run, Watch
 from .scores import SCRAMBLES
-from .search import DRAWS, SHARP, focus, search, settle
+from .search import DRAWS, FEW_SCRAMBLES, INERTIA, search, settle
 
 FINAL_DRAWS = 1024
+_SHARP = Ladder(np.sqrt(0.5), 2)
+_APART = 2.0  # a `separation` at which the data no longer look like simulations
 _RIDGES = (3e-2, 1e-3, 3e-5, SHARPEST)
 
 
@@ -54,19 +58,24 @@ def fit_automatically(
 
 def _sharpen(problem: Problem, run: Run, rng: np.random.Generator) -> list[tuple[Lens, Point]]:
     """The estimate under each ridge, until whitening has nothing to add or drives the data off."""
-    rungs, base = [(Lens(SHARP, "adapted", PLAIN), run.point)], output_frames(problem)
-    draws, pilot = problem.draw(DRAWS, rng, 1), problem.draw(PILOT // 2, rng, 1)
-    for ridge in _RIDGES:
-        try:
-            found, room = focus(draws, pilot, base, rungs[-1][1], ridge, run.recorder("sharpen"), 3)
-        except SolverError:
-            break
-        within = found.total([1 - part.own for part in found.parts])
-        if found.total([1 - part.cross for part in found.parts]) > 1.4 * within:
-            break
-        rungs.append((Lens(SHARP, "adapted", ridge), found.point))
-        if room < 0.3:
-            break
+    rungs, base = [(Lens(_SHARP, "adapted", PLAIN), run.point)], output_frames(problem)
+    draws, pilot = problem.draw(DRAWS, rng, FEW_SCRAMBLES), problem.draw(PILOT // 2, rng, 1)
+    point, path, record = run.point, choose_path(problem, natural=True), run.recorder("sharpen")
+    with suppress(SolverError):
+        for ridge in _RIDGES:
+            for _ in range(3):
+                frames, room = adapted_frames(pilot, point, base, ridge)
+                objective = Objective(without_outliers(draws, point, frames), frames, _SHARP)
+                found = settle(Evaluation(objective, draws, point, path), 0.03, 6, record, INERTIA)
+                point, parts = found.evaluation.point, found.evaluation.parts
+                if found.settled and found.evaluation.total(found.evaluation.spreads) > 0.5:
+                    break
+            sides = [[rows.points for rows in side] for side in ([p.rows for p in parts], objective.rows)]
+            if separation(sides[0], sides[1], objective.sizes) > _APART:
+                break
+            rungs.append((Lens(_SHARP, "adapted", ridge), point))
+            if room < 0.3:
+                break
     return rungs
 
 

@@ -104,11 +104,13 @@ class Descent(NamedTuple):
 def descend(
     evaluation: Evaluation, tolerance: float, steps: int, record: Record, damping: float = 1e-10,
     curvature: Curvature | None = None, radius: float = 1.0, longest: float = 1.0,
+    inertia: float = 0.0,
 ) -> Descent:  # fmt: skip
     """Step until the predicted gain is under `tolerance` times the objective's resolution.
 
     A step that raises the objective or cannot be solved is rejected. The metric is computed again
-    after each long step, unless a `curvature` is given.
+    after each long step, unless a `curvature` is given. `inertia` resolutions are added to it, so
+    that a parameter which this objective cannot resolve stays where it is.
     """
     frozen, found, stale = curvature is not None, curvature, False
     for _ in range(steps):
@@ -117,6 +119,7 @@ def descend(
             return Descent(evaluation, found, True, radius)
         if not found or stale:
             found, stale = gauss_newton(evaluation, damping), False
+            found = found._replace(values=found.values + inertia * evaluation.resolution)
         step, gain = found.step(evaluation.gradient, radius, damping)
         if not gain > enough:
             return Descent(evaluation, found, True, radius)
@@ -137,23 +140,25 @@ def descend(
     return Descent(evaluation, found, False, radius)
 
 
-def probe(evaluation: Evaluation, index: int, tolerance: float) -> tuple[Evaluation, bool]:
-    """Walk downhill along one log or logit: the best point, and whether the objective rose again.
+def probe(evaluation: Evaluation, index: int, tolerance: float) -> tuple[Evaluation, float]:
+    """Walk both ways along one log or logit, as long as the objective does not rise.
 
     Near a bound these scales are so flat that no local step can tell a minimum from a plateau.
+    Returns the best point, and the direction in which the objective never rose, or 0.
     """
-    enough, best, last, change = tolerance * evaluation.resolution, evaluation, evaluation, 0.0
-    stride = np.zeros(len(evaluation.point.free))
-    stride[index] = -1.5 * np.sign(evaluation.gradient[index])
-    for _ in range(10 if stride.any() else 0):
-        try:
-            trial = last.at(last.point.free + stride)
-        except SolverError:
-            return best, True
-        if trial.value > best.value + enough:
-            return best, True
-        best = trial if trial.value < best.value - enough else best
-        before, change, last = change, abs(trial.value - last.value), trial
-        if change < min(before, enough):
-            break
-    return best, False
+    enough, best, plateau = tolerance * evaluation.resolution, evaluation, 0.0
+    for sign in -1.0, 1.0:
+        last, change, stride = evaluation, 0.0, 1.5 * sign * np.eye(len(best.point.free))[index]
+        for _ in range(12):
+            try:
+                trial = last.at(last.point.free + stride)
+            except SolverError:
+                break
+            if trial.value > best.value + max(enough, 0.02 * evaluation.resolution):
+                break
+            best = trial if trial.value < best.value - enough else best
+            before, change, last = change, abs(trial.value - last.value), trial
+            if change <= min(before, enough):
+                plateau = sign * (last.value < best.value + enough)
+                break
+    return best, plateau * (plateau * (best.point.free - evaluation.point.free)[index] >= 0)

@@ -3,6 +3,7 @@
 No choice here depends on the units of an output, or on a column that never varies.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -88,8 +89,7 @@ def adapted_frames(draws: Draws, point: Point, base: list[Frame], ridge: float) 
             room += gained @ stack.counts.sum(1) / len(draws.problem.data)
             simulated = simulated[:, :_PAIRS] @ frames[i].matrix
         simulated = simulated[:, :_PAIRS]
-        order = np.random.default_rng(0).permutation(simulated.shape[1])  # Sobol points take turns
-        within.append(_typical(simulated[:, order], simulated[:, np.roll(order, 1)]))
+        within.append(_typical_within(simulated))
         across.append(_typical(simulated, frames[i].apply(stack.rows[:, :_PAIRS])))
 
     # A small group's scale must not follow its own rows, or the estimate would be biased.
@@ -100,6 +100,12 @@ def adapted_frames(draws: Draws, point: Point, base: list[Frame], ridge: float) 
         reach = np.where(size >= _LARGE_GROUP, across[i], within[i] + gap * widths[i])
         frames[i] = _divided(frames[i], np.maximum(reach, within[i]).clip(1e-10))
     return Adapted(frames, room)
+
+
+def separation(simulated: list[np.ndarray], rows: list[np.ndarray], sizes: list[np.ndarray]) -> float:
+    """The squared distance from simulations to data over that between simulations; 1 if they match."""
+    pairs = zip(simulated, rows, strict=True)
+    return _weighted_median([_typical(y, x) / (_typical_within(y) + 1e-300) for y, x in pairs], sizes)
 
 
 def _standardised(draws: Draws, solved: list[np.ndarray], base: list[Frame]) -> list[Frame]:
@@ -155,6 +161,16 @@ def _typical(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     squared = np.sort(np.vecdot(gaps, gaps), 1)
     middle = (squared.shape[1] - 1 + (squared == 0).sum(1)) // 2
     return squared[np.arange(len(squared)), middle]
+
+
+def _typical_within(rows: np.ndarray) -> np.ndarray:
+    return _typical(rows, rows[:, _shuffle(rows.shape[1])])
+
+
+@cache
+def _shuffle(count: int) -> np.ndarray:
+    """Neighbours in a Sobol sequence are too far apart to be typical."""
+    return np.random.default_rng(0).permutation(count)
 
 
 def _weighted_median(values: list[np.ndarray], weights: list[np.ndarray]) -> float:

@@ -62,6 +62,7 @@ def judge(evaluation: Evaluation, converged: bool, reason: str) -> Verdict:
 def examine(evaluation: Evaluation, record: Record | None) -> tuple[Point, Verdict]:
     """Assess a point near the minimum. With `record`, first go there by Newton's method."""
     held = np.zeros(len(evaluation.point.free), bool)
+    plateau = np.zeros(len(held))
     probed, rounds = evaluation.point.space.linear.copy(), 8 if record else 1
     for left in reversed(range(rounds)):
         try:
@@ -80,8 +81,8 @@ def examine(evaluation: Evaluation, record: Record | None) -> tuple[Point, Verdi
             break
         if (long & ~probed).any():
             for index in np.flatnonzero(long & ~probed):
-                evaluation, rose = probe(evaluation, int(index), 1e-4)
-                held[index], probed[index] = not rose, True
+                evaluation, plateau[index] = probe(evaluation, int(index), 1e-4)
+                held[index], probed[index] = plateau[index] != 0, True
             continue
         vectors, lengths, _ = np.linalg.svd(roots / unit[:, None], full_matrices=False)
         before, newton = evaluation, Curvature(lengths**-2.0, vectors, unit)
@@ -98,7 +99,7 @@ def examine(evaluation: Evaluation, record: Record | None) -> tuple[Point, Verdi
         verdict.covariance = inverse @ sampling @ inverse + verdict.simulation
         verdict.covariance += np.diag((_SOLVER_ERROR * unit) ** 2)
         verdict.blind, verdict.units, verdict.held, verdict.freedom = blind, unit, held, freedom
-        verdict.profiles = _profiles(evaluation, verdict, inverse)
+        verdict.profiles = _profiles(evaluation, verdict, inverse, plateau)
         if record and not long.any():
             point = point.moved(point.free + step)
         elif not record:  # the distance left to the minimum is error too
@@ -106,15 +107,15 @@ def examine(evaluation: Evaluation, record: Record | None) -> tuple[Point, Verdi
     return point, verdict
 
 
-def _profiles(evaluation: Evaluation, verdict: Verdict, inverse: np.ndarray) -> np.ndarray:
+def _profiles(evaluation: Evaluation, verdict: Verdict, inverse: np.ndarray, plateau: np.ndarray) -> np.ndarray:
     """Both ways from each weak or held parameter. The others' errors grow by what a held one hides."""
     found, errors = [], np.sqrt(np.diag(verdict.covariance))
     weak = (errors > _WEAK) & (abs(verdict.blind).sum(1) < 1e-4) & ~evaluation.point.space.linear
     for index in np.flatnonzero(weak):
         for sign in -1, 1:
-            found.append(profile(evaluation, index, sign * min(errors[index], 0.7), inverse, False))
+            found.append(profile(evaluation, index, sign * min(errors[index], 0.4), inverse, False))
     for index in np.flatnonzero(verdict.held):
-        sign = np.sign(evaluation.gradient[index]) or 1.0
+        sign = -plateau[index] or -np.sign(evaluation.point.free[index]) or 1.0
         found.append(profile(evaluation, index, 0.35 * sign, inverse, True))
         hidden = found[-1][np.searchsorted(LEVELS, 1)] * ~verdict.held
         verdict.covariance += np.outer(hidden, hidden)

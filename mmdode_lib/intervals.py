@@ -43,6 +43,7 @@ def estimate(
     nudges = 1e-6 * np.diag(verdict.units)
     slopes = np.array([function(free + h) - function(free - h) for h in nudges]).T / 2e-6
     spread = np.array([function(each) for each in replicates]).T
+    profiled = np.isin(range(len(free)), abs(verdict.profiles[:, -1]).argmax(1))
     for i, slope in enumerate(slopes):
         size, gradient = np.linalg.norm(slope), slope / verdict.units
         unseen = np.linalg.norm((slope * ~verdict.held) @ verdict.blind) > 1e-4 * size
@@ -60,6 +61,7 @@ def estimate(
             stderr[i], ends = spread[i].std(ddof=1), np.quantile(spread[i], [tail, 1 - tail])
         else:
             move = t * direction / (stderr[i] or 1.0)
+            move[profiled] = move[profiled].clip(-1, 1)
             ends = np.array([function(free - move)[i], function(free + move)[i]])
         if not ends.min() <= value[i] <= ends.max():  # the function turns, or leaves its domain
             ends = value[i] + t * stderr[i] * np.array([-1, 1])

@@ -32,7 +32,7 @@ def profile(
     with suppress(SolverError):
         for _ in range(40 if from_plateau else 0):
             ahead = evaluation.at(free + np.sign(stride) * along)
-            if ahead.value > evaluation.value + 1e-3 * evaluation.resolution:
+            if ahead.value > evaluation.value + 1e-2 * evaluation.resolution:
                 break
             free = ahead.point.free
         for _ in range(_MOST_STRIDES):
@@ -41,10 +41,14 @@ def profile(
             tangent = along - _capped(inverse @ bend, 4.0)
             sampling, simulation, _ = gradient_variances(here)
             slope, free = tangent @ here.gradient, here.point.free - _capped(inverse @ here.gradient, 1.0)
+            score = np.sign(stride) * slope / np.sqrt(tangent @ (sampling + simulation) @ tangent)
+            if not score > -2:  # the path has lost the valley, so nothing further is ruled out
+                break
+            stride = np.sign(stride) * np.clip(abs(stride) * 0.7 / max(score - scores[-1], 0.35), 0.1, 0.7)
             moves.append(free - origin)
-            scores.append(np.sign(stride) * slope / np.sqrt(tangent @ (sampling + simulation) @ tangent))
+            scores.append(score)
             rises.append(abs(slope))
-            if scores[-1] - from_plateau * scores[1] > LEVELS[-1] or not rises[-1] > 0.05 * max(rises):
+            if scores[-1] - from_plateau * scores[1] > LEVELS[-1] or not rises[-1] > 0.05 * max(rises) * (not from_plateau):
                 break
     # On a plateau the data may push against the bound, which must not make it look certain.
     z = np.nan_to_num(scores) - (from_plateau and max([*scores, 0.0][1], 0.0))

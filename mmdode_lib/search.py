@@ -9,13 +9,13 @@ from .errors import SolverError
 from .frames import PLAIN, adapted_frames, data_frames, output_frames
 from .kernels import Energy, Ladder
 from .objective import Evaluation, Objective
-from .outliers import without_outliers
 from .parameters import Point
 from .problem import Draws, Frame, Problem
 from .runs import Run, Watch, share
 
-WIDE, SHARP = Ladder(np.sqrt(2), 2), Ladder(np.sqrt(0.5), 2)
-DRAWS = 128
+WIDE = Ladder(np.sqrt(2), 2)
+DRAWS, FEW_SCRAMBLES = 128, 4
+INERTIA = 0.2
 _ROUND, _MOST_STARTS = 4, 32
 _HORIZONS = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
 
@@ -26,34 +26,28 @@ def scattered(problem: Problem, centre: Point, width: float, rng: np.random.Gene
     return centre.moved(centre.free + moves * sizes(problem, centre.free))
 
 
-def settle(evaluation: Evaluation, tolerance: float, steps: int, record: Record) -> Descent:
-    """Descend, and look beyond any plateau onto which a parameter has slid."""
-    found = descend(evaluation, tolerance, steps, record)
-    stiffness = found.curvature.vectors**2 @ found.curvature.values
-    flat = (stiffness < found.evaluation.resolution / 4) & ~evaluation.point.space.linear
-    best = found.evaluation
-    for index in np.flatnonzero(flat & found.settled):
-        best = probe(best, int(index), tolerance)[0]
-    return found if best is found.evaluation else descend(best, tolerance, steps, record)
+def settle(
+    evaluation: Evaluation, tolerance: float, steps: int, record: Record, inertia: float = 0.0
+) -> Descent:
+    """Descend, and look beyond any plateau on which a parameter lies."""
+    found = descend(evaluation, tolerance, steps, record, inertia=inertia)
+    best, (values, vectors, _) = found.evaluation, found.curvature
+    flat = vectors**2 @ values < (inertia + 0.1) * best.resolution
+    for index in np.flatnonzero(flat & ~best.point.space.linear):
+        best = probe(best, int(index), tolerance + inertia)[0]
+    return found if best is found.evaluation else descend(best, tolerance, steps, record, inertia=inertia)
 
 
-def focus(
-    draws: Draws, pilot: Draws, base: list[Frame], point: Point, ridge: float, record: Record,
-    rounds: int,
-) -> tuple[Evaluation, float]:  # fmt: skip
-    """Descend, with a kernel that narrows as the model nears the data. Also the frames' `room`."""
+def _approach(draws: Draws, base: list[Frame], point: Point, record: Record) -> Point:
+    """Descend, with a kernel that narrows as the model nears the data."""
     path = choose_path(draws.problem, natural=True)
-    for _ in range(rounds):
-        frames, room = adapted_frames(pilot, point, base, ridge)
-        if ridge == PLAIN:
-            objective = Objective(draws.problem.stacks, frames, WIDE)
-        else:
-            objective = Objective(without_outliers(draws, point, frames), frames, SHARP)
-        found = settle(Evaluation(objective, draws, point, path), 0.02, 6, record)
+    for _ in range(8):
+        objective = Objective(draws.problem.stacks, adapted_frames(draws, point, base, PLAIN).frames, WIDE)
+        found = settle(Evaluation(objective, draws, point, path), 0.03, 6, record, INERTIA)
         point = found.evaluation.point
-        if found.settled and found.evaluation.total(found.evaluation.spreads) > (0.2 if ridge == PLAIN else 0.5):
+        if found.settled and found.evaluation.total(found.evaluation.spreads) > 0.2:
             break
-    return found.evaluation, room
+    return point
 
 
 class _Landscape:
@@ -66,7 +60,7 @@ class _Landscape:
         return _Landscape, (self.problem, self.seed)
 
     def _stage(self, problem: Problem) -> tuple[Draws, list[Frame]]:
-        return problem.draw(DRAWS, np.random.default_rng(self.seed), 1, 1e-4), output_frames(problem)
+        return problem.draw(DRAWS, np.random.default_rng(self.seed), FEW_SCRAMBLES, 1e-4), output_frames(problem)
 
     @cached_property
     def whole(self) -> tuple[Draws, list[Frame]]:
@@ -101,9 +95,8 @@ def _explore(landscape: _Landscape, start: Point, growing: bool, watch: Watch) -
             frames = adapted_frames(draws, point, base, PLAIN).frames
             objective = Objective(draws.problem.stacks, frames, WIDE)
             first = Evaluation(objective, draws, point, choose_path(draws.problem, natural=True))
-            point = descend(first, 0.3, 8, record, damping=1e-4).evaluation.point
-        draws, base = landscape.whole
-        run.point = focus(draws, draws, base, point, PLAIN, record, 8)[0].point
+            point = descend(first, 0.3, 8, record, inertia=1.0).evaluation.point
+        run.point = _approach(*landscape.whole, point, record)
         run.score = landscape.score(run.point).mmd2
     except SolverError as error:
         run.failure = str(error)
