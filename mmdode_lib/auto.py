@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from .descent import choose_path, descend, gauss_newton
+from .descent import Descent, choose_path, descend, gauss_newton
 from .errors import SolverError
 from .frames import PLAIN, SHARPEST, adapted_frames, output_frames, separation
 from .groups import thinned
@@ -16,7 +16,7 @@ from .outliers import without_outliers
 from .parameters import Point
 from .problem import Problem
 from .runs import Run, Watch
-from .scores import SCRAMBLES
+from .scores import SCRAMBLES, gradient_variances
 from .search import DRAWS, FEW_SCRAMBLES, INERTIA, search, settle
 
 FINAL_DRAWS = 1024
@@ -43,17 +43,24 @@ def fit_automatically(
             stacks = problem.stacks if kernel else without_outliers(draws, point, frames)
             first = Evaluation(Objective(stacks, frames, lens.kernel), draws, point, path)
             record(first)
-            evaluation = settle(first, 2e-3, 30, record).evaluation
-            if lens is rungs[0][0] or _agrees_with_plain(evaluation, rungs[0][0], rng):
+            found = settle(first, 2e-3, 30, record)
+            if lens is rungs[0][0] or _agrees_with_plain(found.evaluation, rungs[0][0], rng):
                 break
-        run.point, verdict = examine(evaluation, record)
-        if verdict.converged and (np.diag(verdict.simulation) > np.diag(verdict.covariance) / 2).any():
-            draws = problem.draw(4 * FINAL_DRAWS, rng, SCRAMBLES)
-            more = Evaluation(evaluation.objective, draws, run.point, path)
-            run.point, verdict = examine(descend(more, 2e-3, 10, record).evaluation, record)
+        if fewer := draws if _simulation_dominates(found) else None:
+            more = problem.draw(4 * FINAL_DRAWS, rng, SCRAMBLES)
+            first = Evaluation(first.objective, more, found.evaluation.point, path)
+            found = descend(first, 2e-3, 10, record, curvature=found.curvature)
+        run.point, verdict = examine(found.evaluation, record, fewer)
     except SolverError as error:
         verdict = Verdict(False, f"some individuals fail near the estimate. {error}"[:-1])
     return run, lens, verdict
+
+
+def _simulation_dominates(found: Descent) -> bool:
+    """Whether simulation adds more error than sampling does, in the typical direction."""
+    sampling, simulation, _ = gradient_variances(found.evaluation)
+    axes = found.curvature.vectors.T * found.curvature.units
+    return bool(np.mean(np.vecdot(axes @ simulation, axes) > np.vecdot(axes @ sampling, axes)) >= 0.5)
 
 
 def _sharpen(problem: Problem, run: Run, rng: np.random.Generator) -> list[tuple[Lens, Point]]:

@@ -28,8 +28,8 @@ def choose_path(problem: Problem, natural: bool) -> str:
 
 def sizes(problem: Problem, free: np.ndarray) -> np.ndarray:
     """A large move of each unconstrained number: 1, or the size of a `Real` parameter."""
-    size = np.maximum(abs(free), abs(problem.start.free))
-    return np.where(problem.model.space.linear & (size > 0), size, 1.0)
+    start = abs(problem.start.free)
+    return np.where(problem.model.space.linear, np.maximum(abs(free), start + (start == 0)), 1.0)
 
 
 def units(evaluation: Evaluation, metric: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ def fit(
     kernel : used as it is, on the data's own coordinates; by default, chosen from the problem.
     gradient : "forward" (sensitivity equations), "adjoint" or "auto".
     starts : how many, scattered around `start`, or a list of dicts. The tuning-free method makes
-        4 to 32 by itself, and the others make one.
+        4 to 48 by itself, and the others make one.
     n_jobs : joblib's workers for the starts. The result does not depend on it.
     progress : whether to show a bar; by default, one appears after two seconds.
 

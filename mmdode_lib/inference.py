@@ -14,6 +14,7 @@ from .frames import data_frames, distance_from_data, output_frames
 from .objective import Evaluation
 from .outliers import set_aside
 from .parameters import Point
+from .problem import Draws
 from .profiles import LEVELS, TO_THE_BOUND, profile
 from .scores import gradient_variances
 
@@ -59,11 +60,14 @@ def judge(evaluation: Evaluation, converged: bool, reason: str) -> Verdict:
     return Verdict(converged, reason, evaluation.mmd2, evaluation.misfit(), outliers=outliers)
 
 
-def examine(evaluation: Evaluation, record: Record | None) -> tuple[Point, Verdict]:
-    """Assess a point near the minimum. With `record`, first go there by Newton's method."""
+def examine(evaluation: Evaluation, record: Record | None, fewer: Draws | None = None) -> tuple[Point, Verdict]:
+    """Assess a point near the minimum. With `record`, first go there by Newton's method.
+
+    Profiles take many evaluations, so they use the `fewer` draws if there are any.
+    """
     held = np.zeros(len(evaluation.point.free), bool)
     plateau = np.zeros(len(held))
-    probed, rounds = evaluation.point.space.linear.copy(), 8 if record else 1
+    probed, rounds = ~evaluation.point.space.bounded, 8 if record else 1
     for left in reversed(range(rounds)):
         try:
             basis, blind, unit = _directions(evaluation, held)
@@ -99,7 +103,8 @@ def examine(evaluation: Evaluation, record: Record | None) -> tuple[Point, Verdi
         verdict.covariance = inverse @ sampling @ inverse + verdict.simulation
         verdict.covariance += np.diag((_SOLVER_ERROR * unit) ** 2)
         verdict.blind, verdict.units, verdict.held, verdict.freedom = blind, unit, held, freedom
-        verdict.profiles = _profiles(evaluation, verdict, inverse, plateau)
+        cheap = Evaluation(evaluation.objective, fewer, point, evaluation.path) if fewer else evaluation
+        verdict.profiles = _profiles(cheap, verdict, inverse, plateau)
         if record and not long.any():
             point = point.moved(point.free + step)
         elif not record:  # the distance left to the minimum is error too
@@ -110,7 +115,7 @@ def examine(evaluation: Evaluation, record: Record | None) -> tuple[Point, Verdi
 def _profiles(evaluation: Evaluation, verdict: Verdict, inverse: np.ndarray, plateau: np.ndarray) -> np.ndarray:
     """Both ways from each weak or held parameter. The others' errors grow by what a held one hides."""
     found, errors = [], np.sqrt(np.diag(verdict.covariance))
-    weak = (errors > _WEAK) & (abs(verdict.blind).sum(1) < 1e-4) & ~evaluation.point.space.linear
+    weak = (errors > _WEAK) & (abs(verdict.blind).sum(1) < 1e-4) & evaluation.point.space.bounded
     for index in np.flatnonzero(weak):
         for sign in -1, 1:
             found.append(profile(evaluation, index, sign * min(errors[index], 0.4), inverse, False))
@@ -130,7 +135,7 @@ def _directions(evaluation: Evaluation, held: np.ndarray) -> tuple[np.ndarray, .
     metric = metric * unit * unit[:, None]
     reach = np.diag(metric)
     live = ~held & (reach > 1e-12 * evaluation.resolution)
-    held |= ~live & (reach > 0) & ~evaluation.point.space.linear
+    held |= ~live & (reach > 0) & evaluation.point.space.bounded
     scale = np.sqrt(reach[live])
     values, vectors = np.linalg.eigh(metric[np.ix_(live, live)] / scale / scale[:, None])
     moves = np.zeros((len(unit), len(values)))

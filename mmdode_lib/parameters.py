@@ -82,8 +82,8 @@ class Between(Real):
 class Covariance(Real):
     """A positive definite matrix.
 
-    It is fitted as the logs of its standard deviations, then the entries below the diagonal of
-    its correlation matrix's Cholesky factor, each divided by its row's diagonal entry.
+    It is fitted as its Cholesky factor, in units of the starting standard deviations: the logs of
+    the diagonal, then the entries below it.
     """
 
     def check(self, value: np.ndarray, what: str) -> None:
@@ -92,18 +92,17 @@ class Covariance(Real):
             raise ValueError(f"{what} must be a symmetric, positive definite matrix, not {value}.")
 
     def to_free(self, value: np.ndarray) -> np.ndarray:
-        root = np.linalg.cholesky(value)
-        below = (root / np.diag(root)[:, None])[np.tril_indices(len(value), -1)]
-        return np.concatenate([np.log(np.diag(value)) / 2, below])
+        root = np.linalg.cholesky(value) / np.sqrt(np.diag(self.start))[:, None]
+        return np.concatenate([np.log(np.diag(root)), root[np.tril_indices(len(root), -1)]])
 
     def from_free(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        size = len(self.start)
-        nudged = free + 1e-30j * np.eye(len(free))  # a complex step gives exact derivatives
-        root = np.tile(np.eye(size, dtype=complex), (len(free), 1, 1))
-        root[(slice(None), *np.tril_indices(size, -1))] = nudged[:, size:]
-        root *= (np.exp(nudged[:, :size]) / np.sqrt((root * root).sum(2)))[:, :, None]
-        value = (root @ root.swapaxes(1, 2)).reshape(len(free), -1)
-        return value[0].real, value.imag * 1e30
+        size, scale = len(self.start), np.sqrt(np.diag(self.start))
+        rows, columns = np.hstack([np.diag_indices(size), np.tril_indices(size, -1)])
+        root, changes = np.zeros((size, size)), np.zeros((len(free), size, size))
+        root[rows, columns] = np.concatenate([np.exp(free[:size]), free[size:]]) * scale[rows]
+        changes[range(len(free)), rows, columns] = np.where(rows == columns, root[rows, rows], scale[rows])
+        changes = changes @ root.T
+        return (root @ root.T).ravel(), (changes + changes.swapaxes(1, 2)).reshape(len(free), -1)
 
 
 class Entry(NamedTuple):
@@ -139,10 +138,13 @@ class Space:
         self.fitted = [(entry, entry.kind) for entry in self.entries if entry.kind]
         self.active = np.zeros(self.size, bool)
         self.linear = np.zeros(self.free_size, bool)  # free numbers that carry the user's units
+        self.bounded = np.zeros(self.free_size, bool)  # and those that are logs or logits
         self.weights = np.zeros(self.free_size, bool)
         for entry, kind in self.fitted:
             self.active[entry.values] = True
             self.linear[entry.free] = type(kind) is Real and not entry.weight
+            logs = len(kind.start) if isinstance(kind, Covariance) else None
+            self.bounded[entry.free][:logs] = type(kind) is not Real
             self.weights[entry.free] = bool(entry.weight)
 
     def _add(self, name: str, weight: str | None, kind: Real | None, start: np.ndarray) -> None:

@@ -28,7 +28,7 @@ def profile(
     if not from_plateau:
         inverse = inverse - np.outer(inverse[index], inverse[index]) / inverse[index, index]
     free, tangent = origin, along
-    moves, scores, rises = [0 * origin], [0.0], [0.0]
+    moves, scores, slopes = [0 * origin], [0.0], [0.0]
     with suppress(SolverError):
         for _ in range(40 if from_plateau else 0):
             ahead = evaluation.at(free + np.sign(stride) * along)
@@ -42,13 +42,13 @@ def profile(
             sampling, simulation, _ = gradient_variances(here)
             slope, free = tangent @ here.gradient, here.point.free - _capped(inverse @ here.gradient, 1.0)
             score = np.sign(stride) * slope / np.sqrt(tangent @ (sampling + simulation) @ tangent)
-            if not score > -2:  # the path has lost the valley, so nothing further is ruled out
-                break
+            rise = here.value - evaluation.value - here.gradient @ inverse @ here.gradient / 2
+            score = np.fmax(score, np.sqrt(max(rise, 0) / evaluation.resolution) / 2)
             stride = np.sign(stride) * np.clip(abs(stride) * 0.7 / max(score - scores[-1], 0.35), 0.1, 0.7)
             moves.append(free - origin)
             scores.append(score)
-            rises.append(abs(slope))
-            if scores[-1] - from_plateau * scores[1] > LEVELS[-1] or not rises[-1] > 0.05 * max(rises) * (not from_plateau):
+            slopes.append(abs(slope))
+            if scores[-1] - from_plateau * scores[1] > LEVELS[-1] or not slopes[-1] > 0.05 * max(slopes) * (not from_plateau):
                 break
     # On a plateau the data may push against the bound, which must not make it look certain.
     z = np.nan_to_num(scores) - (from_plateau and max([*scores, 0.0][1], 0.0))

@@ -21,6 +21,7 @@ def gradient_variances(evaluation: Evaluation) -> Variances:
     """From each individual's score, and each scramble's influence. Needs `SCRAMBLES` of them."""
     objective, problem = evaluation.objective, evaluation.draws.problem
     count, total = len(evaluation.point.free), objective.individuals
+    measured = sum(stack.counts.sum(1) @ stack.real.sum(1) for stack in objective.stacks)
     sampling = np.zeros((count, count))
     influence = [np.zeros((len(plan.times), SCRAMBLES, count)) for plan in problem.plans]
     for i, (stack, part) in enumerate(zip(objective.stacks, evaluation.parts, strict=True)):
@@ -31,7 +32,7 @@ def gradient_variances(evaluation: Evaluation) -> Variances:
         slopes = pair_sums(objective.kernel, objective.rows[i], simulated, moves=moves).slopes
         scores, large = 2 * (own.mean(1, keepdims=True) - slopes), size >= LARGE_GROUP
         scores -= np.where(large, (scores * counts).sum(1, keepdims=True) / size, evaluation.gradient)
-        lost = np.where(large, 1 / size, min(count / total, 0.5))  # to centring or to fitting
+        lost = np.where(large, 1 / size, min(1 / total + count / measured, 0.5))  # to centring or to fitting
         scores = (scores * np.sqrt(counts / (1 - lost))).reshape(-1, count)
         sampling += scores.T @ scores / total**2
 

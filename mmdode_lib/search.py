@@ -6,8 +6,8 @@ import numpy as np
 
 from .descent import Descent, Record, choose_path, descend, probe, sizes
 from .errors import SolverError
-from .frames import PLAIN, adapted_frames, data_frames, output_frames
-from .kernels import Energy, Ladder
+from .frames import PLAIN, adapted_frames, data_frames, distance_from_data, output_frames
+from .kernels import InverseMultiquadric, Ladder
 from .objective import Evaluation, Objective
 from .parameters import Point
 from .problem import Draws, Frame, Problem
@@ -16,7 +16,7 @@ from .runs import Run, Watch, share
 WIDE = Ladder(np.sqrt(2), 2)
 DRAWS, FEW_SCRAMBLES = 128, 4
 INERTIA = 0.2
-_ROUND, _MOST_STARTS = 4, 32
+_ROUND, _MOST_STARTS = 4, 48
 _HORIZONS = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
 
 
@@ -33,7 +33,7 @@ def settle(
     found = descend(evaluation, tolerance, steps, record, inertia=inertia)
     best, (values, vectors, _) = found.evaluation, found.curvature
     flat = vectors**2 @ values < (inertia + 0.1) * best.resolution
-    for index in np.flatnonzero(flat & ~best.point.space.linear):
+    for index in np.flatnonzero(flat & best.point.space.bounded):
         best = probe(best, int(index), tolerance + inertia)[0]
     return found if best is found.evaluation else descend(best, tolerance, steps, record, inertia=inertia)
 
@@ -70,7 +70,7 @@ class _Landscape:
     def beginnings(self) -> list[tuple[Draws, list[Frame]]]:
         """Over a short time an oscillation cannot yet be out of phase."""
         data, t0 = self.problem.data, self.problem.model.equations.t0
-        stages, last = [], 1
+        stages, last = [], 0
         for share_of_time in _HORIZONS:
             early = data.time <= t0 + share_of_time * (data.time.max() - t0)
             if (times := len(np.unique(data.time[early & (data.time > t0)]))) > last:
@@ -80,8 +80,9 @@ class _Landscape:
 
     @cached_property
     def yardstick(self) -> Objective:
-        """The energy distance, which still ranks models that are far from the data."""
-        return Objective(self.problem.stacks, data_frames(self.problem, self.whole[1]), Energy())
+        """Heavy tails at three scales still rank the models that are far from the data."""
+        kernel = InverseMultiquadric(1) + InverseMultiquadric(10) + InverseMultiquadric(100)
+        return Objective(self.problem.stacks, data_frames(self.problem, self.whole[1]), kernel)
 
     def score(self, point: Point) -> Evaluation:
         return Evaluation(self.yardstick, self.whole[0], point, "none")
@@ -113,7 +114,7 @@ def search(
         best = min(runs, key=lambda run: run.score, default=None)
         for i in range(0 if starts else _ROUND):
             centre = best.point if best and best.score < np.inf and i == 0 else problem.start
-            width = 1 + len(runs) / 16 if runs or i > 1 else 0
+            width = min(1 + len(runs) / 16, 2) if runs or i > 1 else 0
             tasks.append((scattered(problem, centre, width, rng), i % 2 == 1 or i == len(runs) - 2))
         runs.extend(share(_explore, [(landscape, *task) for task in tasks], n_jobs, watch))
         best, tasks = min(runs, key=lambda run: run.score), []
@@ -123,5 +124,6 @@ def search(
             evaluation = landscape.score(best.point)
             close = best.score + 2 * evaluation.resolution
             agreeing = sum(run.score <= close for run in runs)
-            if (evaluation.misfit() < 1.5 and agreeing >= 2) or (agreeing >= 5 and len(runs) >= 12):
+            near = distance_from_data(landscape.whole[0], evaluation.solved, landscape.yardstick.frames) < 1.5
+            if agreeing >= (2 if evaluation.misfit() < 1.5 else 6 if near else 16):
                 return

@@ -254,6 +254,11 @@ def read_wide(
     if time is not None if in_rows else (id is not None or covariates):
         raise ValueError("`id` and `covariates` go with individuals='rows', `time` with 'columns'.")
     key = id if in_rows else time
+    if isinstance(source, pd.DataFrame) and key is None and source.index.name is None:
+        if source.index.dtype.kind not in "iu":
+            source = source.rename_axis("index")
+        elif not in_rows and times is None and not source.index.equals(pd.RangeIndex(len(source))):
+            raise ValueError("The times may be the index or a column. Name the index, or pass `time`.")
     table = _Table(source, [*covariates, *([] if key is None else [key])], **reading)
     known = [table.find(name) for name in covariates]
     filled = [c for c, title in enumerate(table.header) if title != "" or table.text(c).any()]

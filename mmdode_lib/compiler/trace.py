@@ -163,7 +163,12 @@ class Tracer(TorchDispatchMode):
             raise NotImplementedError
         if result.device.type != "cpu":
             raise NotImplementedError(f"it runs on {result.device.type}")
-        work = args[-1].numel() if name in ("mm", "addmm", "mv", "addmv") else result.numel()
+        work = result.numel()
+        if name in ("mm", "addmm", "mv", "addmv"):  # the zeros of a matrix cost next to nothing
+            work = max(t.numel() for t in args[-2:]) // 25
+            if work < MAX_NODES:
+                used = [np.count_nonzero(self._indices(t)) * result.numel() for t in args[-2:]]
+                work = 2 * min(used[0] // len(args[-2]), used[1] * len(args[-2]) // result.numel())
         if len(self.graph.nodes) + work > MAX_NODES:
             raise NotImplementedError(f"it has more than {MAX_NODES:,} scalar operations")
         if name in lowering.MOVES:

@@ -13,8 +13,8 @@ from ..compiler.instructions import LANES
 from ..compiler.native import address, aligned, call, inline, jit, keep
 
 SETUP, EXPLICIT, IMPLICIT, JUMP, OBSERVE = range(5)
-CONTROLS = ("t", "h", "span", "rtol", "ratio", "stiffness", "worst")
-_T, _H, _SPAN, _RTOL, _RATIO, _STIFFNESS, _WORST, _PEAK = range(0, 8 * LANES, LANES)
+CONTROLS = ("t", "h", "ahead", "rtol", "ratio", "stiffness", "worst")
+_T, _H, _AHEAD, _RTOL, _RATIO, _STIFFNESS, _WORST, _PEAK = range(0, 8 * LANES, LANES)
 DONE, FAILED, NEEDS_IMPLICIT = range(3)
 BAD_START, STALLED, TOO_MANY_STEPS, EARLY_JUMP, BAD_OUTPUT, BAD_DERIVATIVE = range(1, 7)
 MAX_STEPS = 100_000
@@ -123,7 +123,7 @@ def _forward(
     agenda = np.full((LANES, shape.jumps + 1), np.inf)
     for lane in range(LANES):
         t[lane], h[lane] = t0, 0.02 * span
-        aux[_SPAN + lane], aux[_RTOL + lane] = span, settings[1]
+        aux[_RTOL + lane] = settings[1]
         for j in range(shape.jumps):
             agenda[lane, j] = q[size + (1 + j) * (1 + d) * LANES + lane]
             if not agenda[lane, j] >= t0:
@@ -147,6 +147,7 @@ def _forward(
             gap = 0.0 if failed[lane] else target[lane] - t[lane]
             step = gap if gap <= 1.05 * h[lane] else min(h[lane], gap / 2)
             aux[_T + lane], aux[_H + lane], aux[_WORST + lane] = t[lane], step, 0.0
+            aux[_AHEAD + lane] = times[index] - t[lane] + 1e-200
             moving |= step > 0
         kind = JUMP if jumping else method if moving else OBSERVE
 

@@ -95,9 +95,14 @@ class Maps:
         change = {n: graph.leaf("d" + n.value[0], n.value[1]) for n in inputs}
         each = {"dout": tangents(carried, change)}
         if step:
-            rows = zip(tangents(step.error, change), tolerances, each["dout"], self.x, strict=True)
-            half = 0.5 * graph.leaf("rtol")
-            ratios = [abs(e) / (tol + half * (abs(new) + abs(change[x]))) for e, tol, new, x in rows]
+            # A sensitivity far above its state's size is a passing spike, as in a relaxation
+            # oscillation. Its error would outlive it, so it is held up to 1,000 times tighter.
+            half, ratios = 0.5 * graph.leaf("rtol"), []
+            for i, error in enumerate(tangents(step.error, change)):
+                size = abs(each["dout"][i]) + abs(change[self.x[i]])
+                usual = size.then("min", 60 * once["peak"][i].then("max", abs(out[i])))
+                allowed = (half * usual).then("max", (1e-3 * half + 1e-14) * size)
+                ratios.append(abs(error) / (tolerances[i] + allowed))
             each["worst"] = [_largest([*ratios, graph.leaf("worst")])]
         return Program(self.places, once, each, ["dtheta", "dx", "dq", "worst"])
 
@@ -115,8 +120,8 @@ class Maps:
         peaks = [graph.leaf("peak", i).then("max", abs(x)) for i, x in enumerate(self.x)]
         sizes = [abs(x) for x in step.state]
         # A state that leaves zero like t⁵ has the same relative error at any step length, so it
-        # is forgiven more as the step shrinks.
-        shortness = 1e-4 * graph.leaf("span") / (h + 1e-50 * graph.leaf("span"))
+        # is forgiven more as the step shrinks against the time ahead to the next observation.
+        shortness = 1e-4 * graph.leaf("ahead") / (h + 1e-50 * graph.leaf("ahead"))
         mercy = shortness * shortness
         grace = 1e-10 * mercy * graph.total(sizes)
         tolerances = []

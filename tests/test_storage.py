@@ -1,0 +1,67 @@
+"""Saved fits open whole, and bad files get a clear error."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from pandas.testing import assert_frame_equal
+
+import mmdode_lib as md
+from benchmarks import problems
+
+
+def test_a_loaded_fit_answers_like_the_original(fitted, tmp_path):
+    fitted.save(tmp_path / "fit")
+    loaded = md.load(tmp_path / "fit", fitted.model)
+    assert (loaded.params, loaded.stderr, repr(loaded)) == (fitted.params, fitted.stderr, repr(fitted))
+    assert_frame_equal(loaded.history, fitted.history)
+    assert_frame_equal(loaded.data.to_frame(), fitted.data.to_frame())
+    assert loaded.test(19).null.tolist() == fitted.test(19).null.tolist()
+
+
+def test_networks_and_composite_kernels_survive(tmp_path):
+    data, kernel = md.Data.snapshots({1: problems.mixture(0, 100)}), md.Gaussian(1.0) + 2 * md.Matern(3.0, 1.5)
+    fit = md.fit(md.models.neural_ode(2), data, method=md.Adam(0.1, 5, 20), kernel=kernel)
+    fit.save(tmp_path / "fit.npz")
+    loaded = md.load(tmp_path / "fit.npz", md.models.neural_ode(2, seed=9))
+    assert torch.equal(loaded.simulate([1], 5, seed=0), fit.simulate([1], 5, seed=0))
+    assert repr(loaded) == repr(fit)
+
+
+def test_format_1_still_opens():
+    fit = md.load(Path(__file__).with_name("format_1.npz"), problems.oral_drug().model)
+    expected = json.loads(Path(__file__).with_name("format_1.json").read_text())
+    assert fit.params == expected["params"] and fit.stderr == pytest.approx(expected["stderr"])
+    assert fit.confint().to_numpy() == pytest.approx(np.array(expected["intervals"]))
+    assert (len(fit.history), len(fit.data.to_frame())) == (expected["steps"], expected["rows"])
+
+
+def test_bad_files_name_their_cause(fitted, decay, tmp_path):
+    path = tmp_path / "fit.npz"
+    fitted.save(path)
+    with pytest.raises(ValueError, match="another model"):
+        md.load(path, decay[0])
+    whole = path.read_bytes()
+    middle = len(whole) // 2
+    for damaged in b"", b"id,time\n", whole[:middle], whole[:middle] + b"\xff" * 8 + whole[middle + 8 :]:
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="damaged"):
+            md.load(path, fitted.model)
+    np.savez(path, header=json.dumps({"mmdode": 2}))
+    with pytest.raises(ValueError, match="format 2.*Upgrade"):
+        md.load(path, fitted.model)
+
+
+@pytest.mark.parametrize("failure", [OSError, KeyboardInterrupt])
+def test_a_failed_save_leaves_the_old_file(fitted, tmp_path, monkeypatch, failure):
+    def savez(file, **arrays):
+        file.write(b"half")
+        raise failure
+
+    (tmp_path / "fit").write_bytes(b"old")
+    monkeypatch.setattr(np, "savez", savez)
+    with pytest.raises(failure):
+        fitted.save(tmp_path / "fit")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
