@@ -13,12 +13,12 @@ from .problems import Case, schnakenberg, thesis_start
 from .study import each, main
 
 
-def _fit(case: Case, data: md.Data, start: dict, seed: int) -> tuple[np.ndarray, np.ndarray, bool]:
+def fit_case(case: Case, data: md.Data, start: dict, seed: int) -> tuple[np.ndarray, np.ndarray, bool]:
     fit = md.fit(case.model, data, start=start, seed=seed, progress=False)
     return case.errors(fit), case.covered(fit), fit.converged
 
 
-def _tally(results: list[tuple]) -> dict[str, Any]:
+def tally(results: list[tuple]) -> dict[str, Any]:
     errors, covered, converged = map(np.array, zip(*results, strict=True))
     return {
         "fits": len(results),
@@ -32,7 +32,7 @@ def _tally(results: list[tuple]) -> dict[str, Any]:
 
 def starts(count: int = 30, horizon: float = 1.0) -> dict[str, Any]:
     case = schnakenberg(horizon=horizon)
-    return _tally(each(lambda seed: _fit(case, case.data(0), thesis_start(seed), seed), count))
+    return tally(each(lambda seed: fit_case(case, case.data(0), thesis_start(seed), seed), count))
 
 
 def long_horizon(count: int = 10) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def long_horizon(count: int = 10) -> dict[str, Any]:
 
 def coverage(count: int = 200, noise: float = 0.0) -> dict[str, Any]:
     case = schnakenberg(noise)
-    return _tally(each(lambda seed: _fit(case, case.data(seed), thesis_start(seed), seed), count))
+    return tally(each(lambda seed: fit_case(case, case.data(seed), thesis_start(seed), seed), count))
 
 
 def noisy_coverage(count: int = 200) -> dict[str, Any]:
@@ -72,7 +72,7 @@ def outliers(count: int = 20) -> dict[str, Any]:
             y[:100] = np.random.default_rng(seed).uniform(0, 10, y[:100].shape)
         else:
             y[:100] = case._replace(truth=other).simulate(seed + 1, 100)
-        return abs(_fit(case, md.Data.trajectories(y, case.times), thesis_start(seed), seed)[0]).max()
+        return abs(fit_case(case, md.Data.trajectories(y, case.times), thesis_start(seed), seed)[0]).max()
 
     kinds = [(kind, noise) for noise in (0.0, 0.1) for kind in ("junk", "another population")]
     return {f"{k}, noise {noise}": max(each(error, count, k, noise)) for k, noise in kinds}
@@ -116,17 +116,17 @@ def networks(count: int = 10) -> dict[str, Any]:
 
 def other_models(count: int = 20, names: str = "brusselator enzyme tumour") -> dict[str, Any]:
     def one(seed: int, case: Case) -> tuple:
-        return _fit(case, case.data(seed, 500), case.start(seed), seed)
+        return fit_case(case, case.data(seed, 500), case.start(seed), seed)
 
-    return {name: _tally(each(one, count, getattr(problems, name)())) for name in names.split()}
+    return {name: tally(each(one, count, getattr(problems, name)())) for name in names.split()}
 
 
 def designs(count: int = 100, names: str = "effects,snapshots,missing,own doses", patients: int = 100) -> dict[str, Any]:
     def one(seed: int, design: str) -> tuple:
         case = problems.oral_drug()
-        return _fit(case, problems.population(design, seed, patients), case.start(seed, 2.0), seed)
+        return fit_case(case, problems.population(design, seed, patients), case.start(seed, 2.0), seed)
 
-    return {design: _tally(each(one, count, design)) for design in names.split(",")}
+    return {design: tally(each(one, count, design)) for design in names.split(",")}
 
 
 def twelve_patients(count: int = 100) -> dict[str, Any]:

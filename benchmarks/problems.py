@@ -219,7 +219,7 @@ def reaction_diffusion(cells: int = 64, times: Any = (0.5, 1.0), seen: int = 64)
 
     def rhs(t: Any, x: Any, p: Any) -> Any:
         u, v = x[:cells], x[cells:]
-        bend_u, bend_v = ((w.roll(1) - 2 * w + w.roll(-1)) * (cells / 32) ** 2 for w in (u, v))
+        bend_u, bend_v = ((w.roll(1) - 2 * w + w.roll(-1)) * (cells / 12) ** 2 for w in (u, v))
         return p.du * bend_u + p.a - u + u * u * v, p.dv * bend_v + p.b - u * u * v
 
     def initial(p: Any, draw: Any) -> Any:

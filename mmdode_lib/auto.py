@@ -4,17 +4,17 @@ from contextlib import suppress
 
 import numpy as np
 
-from .descent import Descent, choose_path, descend, gauss_newton
+from .descent import Descent, Record, choose_path, descend, gauss_newton
 from .errors import SolverError
 from .frames import PLAIN, SHARPEST, adapted_frames, output_frames, separation
-from .groups import thinned
+from .groups import Stack, thinned
 from .inference import Verdict, examine
 from .kernels import Kernel, Ladder
 from .lens import PILOT, Lens
 from .objective import Evaluation, Objective
 from .outliers import without_outliers
 from .parameters import Point
-from .problem import Problem
+from .problem import Draws, Problem
 from .runs import Run, Watch
 from .scores import SCRAMBLES, gradient_variances
 from .search import DRAWS, FEW_SCRAMBLES, INERTIA, search, settle
@@ -35,25 +35,40 @@ def fit_automatically(
     for each in small, problem:
         each.resolve_noise(run.point)
     rungs = [(Lens(kernel), run.point)] if kernel else _sharpen(small, run, rng)
-    record, path = run.recorder("finish"), choose_path(problem, natural=True)
-    draws = problem.draw(FINAL_DRAWS, rng, SCRAMBLES)
+    record, draws = run.recorder("finish"), problem.draw(FINAL_DRAWS, rng, SCRAMBLES)
     try:
         for lens, point in reversed(rungs):
-            frames = lens.coordinates(problem, point, rng)
-            stacks = problem.stacks if kernel else without_outliers(draws, point, frames)
-            first = Evaluation(Objective(stacks, frames, lens.kernel), draws, point, path)
-            record(first)
-            found = settle(first, 2e-3, 30, record)
+            found = _finish(draws, lens, point, rng, record)
             if lens is rungs[0][0] or _agrees_with_plain(found.evaluation, rungs[0][0], rng):
                 break
         if fewer := draws if _simulation_dominates(found) else None:
             more = problem.draw(4 * FINAL_DRAWS, rng, SCRAMBLES)
-            first = Evaluation(first.objective, more, found.evaluation.point, path)
+            last = found.evaluation
+            first = Evaluation(last.objective, more, last.point, last.path)
             found = descend(first, 2e-3, 10, record, curvature=found.curvature)
         run.point, verdict = examine(found.evaluation, record, fewer)
     except SolverError as error:
         verdict = Verdict(False, f"some individuals fail near the estimate. {error}"[:-1])
     return run, lens, verdict
+
+
+def _finish(draws: Draws, lens: Lens, point: Point, rng: np.random.Generator, record: Record) -> Descent:
+    """Descend on all of the data, again if the frames or the outliers were chosen at a poor point."""
+    problem, path = draws.problem, choose_path(draws.problem, natural=True)
+
+    def counted(point: Point) -> list[Stack]:
+        return without_outliers(draws, point, frames) if lens.frames == "adapted" else problem.stacks
+
+    for _ in range(4):
+        frames = lens.coordinates(problem, point, rng)
+        first = Evaluation(Objective(counted(point), frames, lens.kernel), draws, point, path)
+        record(first)
+        found = settle(first, 2e-3, 30, record)
+        point, total = found.evaluation.point, first.objective.individuals
+        near = first.value - found.evaluation.value < first.resolution * max(5, total / 50)
+        if near and abs(sum(stack.counts.sum() for stack in counted(point)) - total) <= total / 200:
+            break
+    return found
 
 
 def _simulation_dominates(found: Descent) -> bool:

@@ -77,7 +77,8 @@ def krylov(
         for _ in range(2):  # once is not enough to stay orthogonal in floating point
             vector = vector - basis @ vector @ basis
         values, vectors = np.linalg.eigh(matrix[: k + 1, : k + 1])
-        last = vectors[k] @ (vectors[0] / (values + damping * matrix[0, 0] + 1e-300))
+        shift = 1j * damping * np.linalg.norm(values * vectors[0])  # safe for either sign of values
+        last = vectors[k] @ (vectors[0] / (values + shift + 1e-300))
         if not abs(last) * np.linalg.norm(vector) > tolerance:
             break
     return Curvature(values, basis.T @ vectors, unit)
@@ -141,17 +142,19 @@ def descend(
 
 
 def probe(evaluation: Evaluation, index: int, tolerance: float) -> tuple[Evaluation, float]:
-    """Walk both ways along one log or logit, as long as the objective does not rise.
+    """Walk both ways along one parameter, as long as the objective does not rise.
 
-    Near a bound these scales are so flat that no local step can tell a minimum from a plateau.
+    Near a bound, or in the wrong units, it is so flat that no local step can tell a minimum from a plateau.
     Returns the best point, and the direction in which the objective never rose, or 0.
     """
     enough, best, plateau = tolerance * evaluation.resolution, evaluation, 0.0
+    along = np.eye(len(best.point.free))[index] * sizes(best.draws.problem, best.point.free)
+    growth = 1.0 if best.point.space.bounded[index] else 4.0
     for sign in -1.0, 1.0:
-        last, change, stride = evaluation, 0.0, 1.5 * sign * np.eye(len(best.point.free))[index]
-        for _ in range(12):
+        last, change, stride = evaluation, 0.0, 1.5 * sign * along
+        for k in range(12):
             try:
-                trial = last.at(last.point.free + stride)
+                trial = last.at(last.point.free + stride * growth**k)
             except SolverError:
                 break
             if trial.value > best.value + max(enough, 0.02 * evaluation.resolution):

@@ -40,6 +40,7 @@ class Method:
         run, rng = Run(start, watch), np.random.default_rng(seed)
         objective, path = lens.objective(problem, start, rng), choose_path(problem, self.natural)
         update, record, point = self.updater(), run.recorder(""), start
+        rtol = 1e-7 if self.natural and path == "adjoint" else 1e-6  # CG needs consistent products
         averaged, total = max(1, self.steps // 5), np.zeros(len(start.free))
         for step in range(self.steps):
             size = self.step_size(step) if callable(self.step_size) else self.step_size
@@ -47,7 +48,7 @@ class Method:
                 raise ValueError(f"step_size({step}) must be a number of at least 0, not {size}.")
             for failures in range(_MOST_FAILURES + 1):
                 try:
-                    evaluation = Evaluation(objective, problem.draw(self.n, rng), point, path)
+                    evaluation = Evaluation(objective, problem.draw(self.n, rng, 0, rtol), point, path)
                     move = update(evaluation, size)
                     break
                 except SolverError as error:
@@ -115,10 +116,10 @@ class Adam(Method):
 
 
 class NaturalSGD(Method):
-    """Algorithm 2: θ ← θ − η (F + λ)⁻¹ ĝ, with the metric F of equation 2.8.
+    """Algorithm 2: θ ← θ − η F⁻¹ ĝ, with the metric F of equation 2.8.
 
-    λ is `damping` times the curvature along the gradient, ĝᵀFĝ/ĝᵀĝ, and no parameter moves by more
-    than `max_step`. A damped F keeps the pairs i = j, so it is never indefinite.
+    Two safeguards are on by default. Sampling can make F indefinite, so the step inverts
+    √(F² + λ²), with λ = `damping` · ‖Fĝ‖/‖ĝ‖. And no parameter moves by more than `max_step`.
     ``damping=0, max_step=None`` is the algorithm as printed. With ``gradient="adjoint"``, or over
     200 parameters, the step comes from conjugate gradients and F is never formed.
     """
@@ -126,7 +127,7 @@ class NaturalSGD(Method):
     natural = True
 
     def __init__(
-        self, step_size: StepSize, steps: int, n: int, damping: float | None = 1e-4,
+        self, step_size: StepSize, steps: int, n: int, damping: float | None = 1e-3,
         max_step: float | None = 0.5,
     ) -> None:  # fmt: skip
         super().__init__(step_size, steps, n)
@@ -136,18 +137,18 @@ class NaturalSGD(Method):
 
     def updater(self) -> Update:
         def update(evaluation: Evaluation, size: float) -> np.ndarray:
-            gradient, printed = evaluation.gradient, not self.damping
+            gradient = evaluation.gradient
             ones = np.ones(len(gradient))
             if evaluation.path == "adjoint":
                 values, vectors, _ = krylov(
-                    lambda v: evaluation.times_metric(v, printed), gradient, ones, self.damping, 1e-7, 200
+                    lambda v: evaluation.times_metric(v, unbiased=True), gradient, ones, self.damping, 1e-7, 200
                 )
             else:
-                values, vectors, _ = dense(evaluation.metric(printed), ones)
+                values, vectors, _ = dense(evaluation.metric(unbiased=True), ones)
             slopes = gradient @ vectors
-            along = slopes**2 @ values / (slopes @ slopes + 1e-300)
-            damping = self.damping * along + 1e-12 * abs(values).max() + 1e-300
-            move = -2 * size * vectors @ (slopes / (values + damping))
+            along = np.linalg.norm(slopes * values) / (np.linalg.norm(slopes) + 1e-300)
+            damped = np.hypot(values, self.damping * along) if self.damping else values
+            move = -2 * size * vectors @ (slopes / (damped + 1e-12 * along + 1e-300))
             return move / max(1.0, abs(move).max() / self.max_step)
 
         return update

@@ -33,7 +33,7 @@ def settle(
     found = descend(evaluation, tolerance, steps, record, inertia=inertia)
     best, (values, vectors, _) = found.evaluation, found.curvature
     flat = vectors**2 @ values < (inertia + 0.1) * best.resolution
-    for index in np.flatnonzero(flat & best.point.space.bounded):
+    for index in np.flatnonzero(flat):
         best = probe(best, int(index), tolerance + inertia)[0]
     return found if best is found.evaluation else descend(best, tolerance, steps, record, inertia=inertia)
 
