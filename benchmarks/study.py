@@ -1,6 +1,7 @@
-"""Run studies from the command line, each over seeds 0, 1, 2 …"""
+"""Run studies over seeds 0, 1, 2 …, time calls, and print what they find."""
 
 import argparse
+import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,23 @@ import joblib
 
 def each(function: Callable[..., Any], count: int, *arguments: Any) -> list[Any]:
     return joblib.Parallel()(joblib.delayed(function)(seed, *arguments) for seed in range(count))
+
+
+def seconds(function: Callable[[], Any], budget: float = 0.4) -> float:
+    """After one call to warm up, the median of at least three more, or of one if they are long."""
+    function()
+    times: list[float] = []
+    while sum(times) < budget or (len(times) < 3 and sum(times) < 2):
+        began = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def row(*cells: Any, header: bool = False) -> None:
+    """One row of a Markdown table."""
+    shown = [f"{float(f'{c:.3g}'):,g}" if isinstance(c, float) else str(c) for c in cells]
+    print(f"| {' | '.join(shown)} |" + ("\n|" + " --- |" * len(cells)) * header, flush=True)
 
 
 def _shown(value: Any) -> str:

@@ -70,7 +70,8 @@ def pair_sums(
         targets.points, targets.facts, sources.points, sources.facts, moves, growth,
         values, found, slopes, products,
     )  # fmt: skip
-    spread(lambda first, last: _tiles(first, last, *arguments), groups * -(-n // TILE))
+    kind = id(program), sources.points.shape[1:], moves.shape[2]
+    spread(lambda first, last: _tiles(first, last, *arguments), groups * -(-n // TILE), kind)
     return Sums(values, found, slopes, products)
 
 

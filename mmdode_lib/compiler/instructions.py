@@ -8,6 +8,8 @@ import math
 import struct
 from functools import cache
 
+from numpy.polynomial import Chebyshev, Polynomial
+
 LANES = 8
 VECTOR, _WHOLE, _MASK = (f"<{LANES} x {kind}>" for kind in ("double", "i64", "i1"))
 _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
@@ -15,6 +17,13 @@ _COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq"}
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor", "copysign": "copysign"}
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_EXPM1_OVER_R = (  # Taylor's series, economised for |r| ≤ log(2)/2
+    Polynomial([1 / math.factorial(k) for k in range(1, 16)])
+    .convert((-0.3466, 0.3466), Chebyshev)
+    .truncate(10)
+    .convert(kind=Polynomial)
+    .coef.tolist()
+)
 
 
 @cache
@@ -99,10 +108,13 @@ class Body:
         return self.apply("add", self.apply("mul", a, b), c)
 
     def _polynomial(self, x: str, coefficients: list[float]) -> str:
-        result = constant(coefficients[-1])
-        for coefficient in coefficients[-2::-1]:
-            result = self._fma(result, x, coefficient)
-        return result
+        """Estrin's scheme, whose chain of dependent operations is a third as long as Horner's."""
+        terms = [constant(coefficient) for coefficient in coefficients]
+        while len(terms) > 1:
+            pairs = [self._fma(x, b, a) for a, b in zip(terms[::2], terms[1::2], strict=False)]
+            terms = pairs + terms[2 * len(pairs) :]
+            x = self.apply("mul", x, x) if len(terms) > 1 else x
+        return terms[0]
 
     def _clamp(self, x: str, low: float, high: float) -> str:
         x = self._select(self._test("olt", x, low), low, x)
@@ -130,7 +142,7 @@ class Body:
         rounded = self._fma(x, 1 / math.log(2), _ROUNDER)
         n = self.apply("sub", rounded, _ROUNDER)
         r = self._fma(n, -_LN2_LOW, self._fma(n, -_LN2_HIGH, x))
-        series = self._polynomial(r, [1 / math.factorial(k) for k in range(1, 13)])
+        series = self._polynomial(r, _EXPM1_OVER_R)
         return self._bits(rounded, ("add", 1023), ("shl", 52)), self.apply("mul", r, series)
 
     def _op_exp(self, x: str) -> str:

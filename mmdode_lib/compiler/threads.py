@@ -1,14 +1,17 @@
 """Share a loop of native work between threads, when it is long enough to pay."""
 
+import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, lru_cache
+from itertools import pairwise
 
 import torch
 
-_WORTH_A_THREAD = 3e-4  # seconds; waking one takes about a fifth of this
+_WAKING = 3.5e-5  # seconds before another thread is at work
+_PIECE = 4e-4  # seconds; shorter pieces spend their time passing the GIL
 _LONGEST_PIECE = 0.05  # seconds; Python sees an interrupt only between pieces
 
 
@@ -18,35 +21,48 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="mmdode")
 
 
-def spread(work: Callable[[int, int], bool | None], count: int) -> None:
+@lru_cache(maxsize=1024)
+def _pace(kind: Hashable) -> list[float]:
+    """The seconds that one item of this kind took last time."""
+    return [math.inf]
+
+
+def spread(work: Callable[[int, int], bool | None], count: int, kind: Hashable) -> None:
     """Call ``work(first, last)`` on pieces of ``range(count)``, until one returns true.
 
-    The first item is timed to plan the rest, so no result may depend on where the cuts fall.
+    The cuts follow from timings of the same `kind` of work, so no result may depend on them.
     ``torch.set_num_threads`` sets the number of threads.
     """
-    began = time.perf_counter()
-    if work(0, 1) or count == 1:
-        return
-    expected = (time.perf_counter() - began) * (count - 1)
-    if expected < _WORTH_A_THREAD:
-        work(1, count)
-        return
-    threads = torch.get_num_threads()
-    pieces = max(min(4 * threads, expected / _WORTH_A_THREAD * 2), expected / _LONGEST_PIECE)
-    size = -(-(count - 1) // int(pieces))
-    starts = list(range(1, count, size))[::-1]
+    pace = _pace(kind)
+    stopped: list[bool] = []
 
     def drain() -> None:
-        try:
-            while starts:
-                first = starts.pop()
-                if work(first, min(first + size, count)):
-                    break
-        except IndexError:  # another thread took the last piece
-            pass
-        finally:
-            starts.clear()
+        while not stopped and (piece := next(pieces, None)):
+            began, stop = time.perf_counter(), True
+            try:
+                stop = bool(work(*piece))
+            finally:
+                stopped.extend([True] * stop)
+            if not stop and piece[0] == 0:
+                pace[0] = (time.perf_counter() - began) / piece[1]
 
+    done, pieces = 0, iter([(0, 1)])
+    if pace[0] * count > _LONGEST_PIECE:
+        drain()
+        done = 1
+    if stopped or done == count:
+        return
+    expected = pace[0] * (count - done)
+    if expected < 3 * _WAKING:
+        pieces = iter([(done, count)])
+        return drain()
+    threads = min(torch.get_num_threads(), int(expected / (1.5 * _WAKING)), count - done)
+    each = expected / threads
+    parts = threads * max(min(int(each / _PIECE), 4), int(each / _LONGEST_PIECE), 1)
+    lead = _WAKING / expected  # this thread starts first, so it takes more
+    shares = (lead + (1 - lead) * (i + 1) / parts for i in range(parts))
+    cuts = sorted({done, *(done + round(share * (count - done)) for share in shares)})
+    pieces = iter(list(pairwise(cuts)))
     helpers = [_pool(os.getpid()).submit(drain) for _ in range(threads - 1)]
     drain()
     for helper in helpers:

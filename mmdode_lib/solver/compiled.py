@@ -81,7 +81,8 @@ class Compiled(Engine):
                 statuses.add(status := driver.run(first, last, code, sizes, *arguments))
                 return status != driver.DONE
 
-            spread(work, -(-len(report) // LANES))
+            kind = id(code), len(directions), weights.shape[1:], batch.w.shape[1], batch.times[0, -1]
+            spread(work, -(-len(report) // LANES), kind)
             return driver.NEEDS_IMPLICIT not in statuses
 
         if (variants, True) in self._code or not attempt(False):

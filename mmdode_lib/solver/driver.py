@@ -51,6 +51,13 @@ def _load(target: np.ndarray, at: int, source: np.ndarray, first: int, index: in
 
 
 @inline
+def _rough_power(x: float, exponent: float) -> float:
+    """Within 8%, from the bits of a float, which are nearly its logarithm. NaN counts as huge."""
+    bits, one = np.float64(x).view(np.int64) & (2**63 - 1), 1023 << 52
+    return np.int64(one + np.int64(exponent * (bits - one))).view(np.float64)
+
+
+@inline
 def _choose_jump(q: np.ndarray, at: int, states: int, lane: int, jump: int) -> None:
     """Copy one lane's `jump` from the table to the current one; -1 is no jump."""
     for row in range(1 + states):
@@ -181,8 +188,7 @@ def _forward(
                     ratio = ratio if ratio >= worst or ratio != ratio else worst
                 elif step > 0 and worst != worst:
                     failed[lane] = BAD_DERIVATIVE
-                root = np.sqrt(np.sqrt(np.sqrt(ratio)))  # powers of 3/16 and 1/4, without pow
-                factor = 0.9 / (root * (np.sqrt(root) if method == EXPLICIT else root))
+                factor = 0.9 * _rough_power(ratio, -0.2 if method == EXPLICIT else -0.25)
                 factor = min(factor, 8.0) if factor > 0.1 else 0.1
                 arrived = step >= target[lane] - t[lane]
                 if step > 0 and ratio <= 1:

@@ -1,5 +1,8 @@
 """Choose how finely to resolve an SDE's white noise."""
 
+from functools import lru_cache
+from typing import Any
+
 import numpy as np
 
 from .batch import count_pieces, draw_batch, random_normals
@@ -18,9 +21,15 @@ def choose_step(
     Paths must move by under 5% of their spread, and means and spreads by under a quarter of the
     standard error of a sample of `individuals`. `times` and `given` describe one design.
     """
-    t0, none = blueprint.equations.t0, np.empty((0, len(theta)))
-    if not blueprint.wiener or times[-1] == t0:
+    if not blueprint.wiener or times[-1] == blueprint.equations.t0:
         return None
+    return _pilot(blueprint, engine, *(tuple(a.tolist()) for a in (theta, times, given)), individuals)
+
+
+@lru_cache(maxsize=8)
+def _pilot(blueprint: Blueprint, engine: Engine, *request: Any) -> float:
+    (theta, times, given), individuals = map(np.array, request[:3]), request[3]
+    t0, none = blueprint.equations.t0, np.empty((0, len(theta)))
     options, allowed = Options(1e-4, strict=False), 0.25 / np.sqrt(max(individuals, 1000))
     step = float(np.diff(times, prepend=t0).max())
     while (pieces := count_pieces(times[None], t0, step)).sum() < _MOST_PIECES:
