@@ -45,6 +45,7 @@ def fit(
     n_jobs: int = 1,
     seed: int | None = 0,
     progress: bool | None = None,
+    callback: Callable[[dict[str, Any]], Any] | None = None,
 ) -> Fit:
     """Find the parameters under which the model's population is closest to the data in MMD.
 
@@ -58,6 +59,7 @@ def fit(
         4 to 48 by itself, and the others make one.
     n_jobs : joblib's workers for the starts. The result does not depend on it.
     progress : whether to show a bar; by default, one appears after two seconds.
+    callback : called with the parameters at each step. It keeps all starts in this process.
 
     Examples
     --------
@@ -81,7 +83,7 @@ def fit(
     lens = Lens(kernel) if kernel else _MEDIAN_GAUSSIAN
     name = repr(method) if method else "tuning-free natural gradient"
     verdict: Verdict | Callable[[], Verdict]
-    watch = Watch(progress, method.steps * len(points) if method else None)
+    watch = Watch(progress, method.steps * len(points) if method else None, callback)
     try:
         with watch.watching(), np.errstate(all="ignore"):
             if method or space.weights.any():

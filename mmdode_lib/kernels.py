@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any
@@ -199,9 +198,10 @@ def as_rows(rows: Any, name: str) -> Tensor:
         rows = torch.from_numpy(as_array(rows, name).copy())
     if rows.ndim == 0 or not rows.numel():
         raise ValueError(f"{name} must hold rows of numbers, but has shape {tuple(rows.shape)}.")
-    rows = rows.double().reshape(len(rows), -1)
-    if not math.isfinite(rows.detach().sum()):
-        raise ValueError(f"Row {int(rows.isfinite().all(1).byte().argmin())} of {name} is not finite.")
+    rows = rows.double() if rows.ndim == 2 else rows.double().reshape(len(rows), -1)
+    finite = np.isfinite(rows.detach().numpy()) if rows.is_cpu else rows.isfinite().cpu().numpy()
+    if not finite.all():
+        raise ValueError(f"Row {finite.all(1).argmin()} of {name} is not finite.")
     return rows
 
 

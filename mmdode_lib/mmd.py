@@ -37,7 +37,7 @@ def _samples(x: Any, y: Any, unbiased: bool) -> tuple[Tensor, Tensor]:
     x, y = as_rows(x, "x"), as_rows(y, "y")
     if x.shape[1] != y.shape[1]:
         raise ValueError(f"Rows of x have {x.shape[1]} values, but rows of y have {y.shape[1]}.")
-    if unbiased and min(len(x), len(y)) < 2:
+    if unbiased and min(x.shape[0], y.shape[0]) < 2:
         raise ValueError("The unbiased estimator needs at least two rows in each sample, not one.")
     return x, y
 
@@ -46,10 +46,10 @@ class _Compiled(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, y: Tensor, kernel: Kernel, unbiased: bool, wanted: Any) -> Any:
         arrays = x.detach().numpy(), y.detach().numpy()
-        sample = np.sort(arrays[1][:: 1 + len(y) // 32], 0)
+        sample = np.sort(arrays[1][:: 1 + len(arrays[1]) // 8], 0)
         centre = sample[len(sample) // 2] * kernel.radial
         sides = []
-        for rows, first in zip(arrays, (0, len(x)), strict=True):
+        for rows, first in zip(arrays, (0, len(arrays[0])), strict=True):
             labels = first + np.arange(len(rows)) if unbiased else np.nan
             sides.append(Rows((rows - centre)[None], 1.0, labels))
         value, ctx.gradients = 0.0, [None, None]
@@ -67,7 +67,7 @@ class _Compiled(torch.autograd.Function):
                 gradient -= across.gradients[0]
                 gradient *= 2 / (n * m)
                 ctx.gradients[i] = torch.from_numpy(gradient)
-        return x.new_tensor(value if unbiased else max(value, 0.0))
+        return torch.from_numpy(np.array(value if unbiased else max(value, 0.0)))
 
     @staticmethod
     @torch.autograd.function.once_differentiable

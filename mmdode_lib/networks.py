@@ -19,7 +19,7 @@ from .scores import SCRAMBLES
 from .runs import Run, Watch
 
 # Each stage has its rungs, draws, most rounds, and rounds that may pass without progress.
-_STAGES = ((2, 256, 6, 1), (3, 256, 8, 1), (4, 512, 40, 3), (4, 2048, 2, 2))
+_STAGES = ((2, 256, 6, 1), (3, 256, 8, 1), (4, 512, 40, 2), (4, 2048, 2, 2))
 _STEPS, _DAMPING = 5, 1e-6
 
 

@@ -43,6 +43,8 @@ class Run:
             self.stages.append(stage)
             if self._watch:
                 self._watch.tick(1)
+            if self._watch and self._watch.callback:
+                self._watch.callback(self.point.space.named(self.point.theta))
 
         return record
 
@@ -50,7 +52,8 @@ class Run:
 class Watch:
     """A progress bar, and the runs that an interrupted fit can give back."""
 
-    def __init__(self, show: bool | None = False, total: int | None = None) -> None:
+    def __init__(self, show: bool | None = False, total: int | None = None, callback: Callable[..., Any] | None = None) -> None:
+        self.callback = callback
         self.latest: Run | None = None
         self.finished: list[Run] = []
         self._show, self._total, self._count, self._bar = show, total, 0, None
@@ -106,7 +109,7 @@ def share(function: Callable[..., Any], tasks: Sequence[tuple], n_jobs: int, wat
     """``function(*task, watch)`` for each task in order, on joblib's current backend."""
     import joblib
 
-    if len(tasks) == 1 or joblib.effective_n_jobs(n_jobs) == 1:
+    if len(tasks) == 1 or watch.callback or joblib.effective_n_jobs(n_jobs) == 1:
         yield from (function(*task, watch) for task in tasks)
         return
     calls = (joblib.delayed(_in_worker)(function, task) for task in tasks)

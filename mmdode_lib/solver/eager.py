@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -34,6 +34,7 @@ class Eager(Engine):
             )
         blueprint.differentiated(active)
         self._blueprint, self._active = blueprint, active
+        self._last: tuple[Any, Any, dict[tuple[int, int], _Trajectory]] = None, None, {}
         self._tensor = partial(torch.as_tensor, dtype=torch.float64, device=blueprint.device)
 
     def solve(
@@ -45,7 +46,7 @@ class Eager(Engine):
         found[:, 0] = np.nan
 
         def fill(cohort: _Cohort, rows: slice) -> None:
-            seen = cohort.observations(cohort.trajectory())
+            seen = cohort.observations(cohort.trajectory().checkpoints)
             if not (finite := seen.isfinite().all(3).all(1).all(0)).all():
                 raise _Failure(driver.BAD_OUTPUT, float(cohort.times[~finite][0]))
             found[rows] = seen.cpu().numpy()
@@ -57,10 +58,18 @@ class Eager(Engine):
     def pull_back(
         self, theta: np.ndarray, batch: Batch, weights: np.ndarray, options: Options
     ) -> np.ndarray:
-        total = np.zeros(len(theta))
+        total, request = np.zeros(len(theta)), (theta.tobytes(), options.rtol)
+        last_batch, last_request, solved = self._last  # conjugate gradients ask again and again
+        if last_batch is not batch or last_request != request:
+            solved = {}
+            self._last = batch, request, solved
 
         def add(cohort: _Cohort, rows: slice) -> None:
-            total[:] += cohort.gradient(self._tensor(weights[rows])).cpu().numpy()
+            if (rows.start, rows.stop) not in solved:
+                with torch.no_grad():
+                    solved[rows.start, rows.stop] = cohort.trajectory()
+            found = cohort.gradient(solved[rows.start, rows.stop], self._tensor(weights[rows]))
+            total[:] += found.cpu().numpy()
 
         self._each_cohort(add, theta, batch, probe(theta) * self._active, options)
         return total * self._active
@@ -95,6 +104,11 @@ class Eager(Engine):
                     raise_failure(np.outer(np.arange(n) == middle, failure.args))
 
 
+class _Trajectory(NamedTuple):
+    checkpoints: dict[float, Tensor]  # the system at t0, at each observation and every few steps
+    steps: list[float]  # the times at which the accepted steps begin
+
+
 class _Failure(Exception):
     """Carries a cause from the driver's list, and a time."""
 
@@ -124,7 +138,6 @@ class _Cohort:
         self.blueprint, self.equations, self.options = blueprint, blueprint.equations, options
         self.theta, self.directions, self.inputs, self.e = theta, directions, inputs, e
         self.times, self.t0 = times, times.new_tensor(self.equations.t0)
-        self.checkpoints: dict[float, Tensor] = {}
 
     def _batched(self, function: Callable[..., Tensor], theta: Tensor, *rows: Tensor) -> Tensor:
         shared = self.equations.parameters(theta)
@@ -140,15 +153,11 @@ class _Cohort:
         """`function` of theta and the state, above its changes along the directions."""
         if not len(self.directions):
             return function(self.theta, z[0])[None]
-        with torch.no_grad():
-            point = self.theta.detach(), z[0].detach()
-            if len(self.directions) == 1:
-                value, change = jvp(function, point, (self.directions[0], z[1].detach()))[:2]
-                changes = change[None]
-            else:
-                along = vmap(lambda *v: jvp(function, point, v), out_dims=(None, 0))  # type: ignore[arg-type]
-                value, changes = along(self.directions, z[1:].detach())
-        value = function(self.theta, z[0]) if torch.is_grad_enabled() else value
+        point = self.theta, z[0]
+        if len(self.directions) == 1:
+            return torch.stack(jvp(function, point, (self.directions[0], z[1])))
+        along = vmap(lambda *v: jvp(function, point, v), out_dims=(None, 0))  # type: ignore[arg-type]
+        value, changes = along(self.directions, z[1:])
         return torch.cat([value[None], changes])
 
     def _start(self) -> Tensor:
@@ -167,17 +176,17 @@ class _Cohort:
 
         return self._batched(measure, theta, x, self.e[:, index])
 
-    def _advance(self, z: Tensor, begin: float, end: float, record: bool = False) -> Tensor:
+    def _advance(self, z: Tensor, begin: float, end: float, atol: Tensor, into: _Trajectory) -> Tensor:
         from torchdiffeq import odeint
 
-        steps = [begin]
+        before = len(into.steps)
 
         def accepted(t: Tensor, state: Tensor, h: Tensor) -> None:
-            steps.append(float(t + h))
-            if len(steps) > MAX_STEPS:
-                raise _Failure(driver.TOO_MANY_STEPS, steps[-1])
-            if record and len(steps) % _CHECKPOINT_EVERY == 0:
-                self.checkpoints[float(t)] = state
+            into.steps.append(float(t))
+            if len(into.steps) - before > MAX_STEPS:
+                raise _Failure(driver.TOO_MANY_STEPS, float(t))
+            if len(into.steps) % _CHECKPOINT_EVERY == 0:
+                into.checkpoints[float(t)] = state
 
         rate: Any = partial(self._rate)
         rate.callback_accept_step = accepted
@@ -185,27 +194,32 @@ class _Cohort:
         first = min(0.05 * float(self.times[-1] - self.t0), end - begin)
         settings = {"norm": lambda r: r.abs().max(), "first_step": first, "step_t": stops[1:]}
         try:
-            tolerances = {"rtol": self.options.rtol / 4, "atol": self.atol}
-            return odeint(rate, z, stops, options=settings, **tolerances)[-1]
+            return odeint(rate, z, stops, rtol=self.options.rtol / 4, atol=atol, options=settings)[-1]
         except AssertionError:  # how torchdiffeq reports an underflow of the step, or infinity
-            raise _Failure(driver.STALLED, steps[-1]) from None
+            raise _Failure(driver.STALLED, max([begin, *into.steps])) from None
 
-    def trajectory(self) -> dict[float, Tensor]:
-        """The system at t0, at each observation and every few steps."""
+    def _replay(self, z: Tensor, marks: list[float]) -> Tensor:
+        """Take the steps between `marks` again, with no error control."""
+        from torchdiffeq import odeint
+
+        stops = self.times.new_tensor(marks)
+        settings = {"norm": lambda r: r.new_zeros(()), "first_step": 2 * (marks[-1] - marks[0]), "step_t": stops[1:]}
+        return odeint(self._rate, z, stops[[0, -1]], options=settings)[-1]
+
+    def trajectory(self) -> _Trajectory:
         z, t = self._start(), float(self.t0)
         if not z[0].isfinite().all():
             raise _Failure(driver.BAD_START, t)
         reach = (self.times[-1] - t) * self._rate(self.t0, z[:1].expand_as(z).clone())[0].abs()
         scale = torch.where(z[0] != 0, z[0].abs(), 1e-2 * reach)
         least = torch.where(scale > 0, scale, torch.inf).amin(1, keepdim=True).nan_to_num(posinf=1e-9)
-        self.atol = 1e-4 * self.options.rtol * torch.where(scale > 0, scale, 1e-2 * least)
-        self.atol = self.atol + self.theta.new_tensor(self.options.atol)
-        self.checkpoints[t] = z
+        atol = 1e-4 * self.options.rtol * torch.where(scale > 0, scale, 1e-2 * least)
+        atol, found = atol + self.theta.new_tensor(self.options.atol), _Trajectory({t: z}, [])
         for end in self.times.tolist():
             if end > t:
-                self.checkpoints[end] = z = self._advance(z, t, end, record=True)
+                found.checkpoints[end] = z = self._advance(z, t, end, atol, found)
                 t = end
-        return self.checkpoints
+        return found
 
     def observations(self, states: dict[float, Tensor]) -> Tensor:
         seen = [
@@ -213,10 +227,9 @@ class _Cohort:
         ]
         return torch.stack(seen, 2).transpose(0, 1)
 
-    def gradient(self, weights: Tensor) -> Tensor:
+    def gradient(self, trajectory: _Trajectory, weights: Tensor) -> Tensor:
         """Backpropagate through one stretch between checkpoints at a time."""
-        with torch.no_grad():
-            states = self.trajectory()
+        states, self.directions = {t: z[:1] for t, z in trajectory.checkpoints.items()}, self.directions[:0]
         self.theta = self.theta.clone().requires_grad_()
         marks, total = sorted(states), torch.zeros_like(self.theta)
         adjoint = torch.zeros_like(states[marks[0]])
@@ -224,7 +237,10 @@ class _Cohort:
             for begin, end in reversed([*pairwise([None, *marks])]):
                 assert end is not None
                 z = states[marks[0] if begin is None else begin].clone().requires_grad_()
-                after = self._start() if begin is None else self._advance(z, begin, end)
+                if begin is None:
+                    after = self._start()
+                else:
+                    after = self._replay(z, [*(t for t in trajectory.steps if begin <= t < end), end])
                 cost = (after * adjoint).sum() + 0 * (z.sum() + self.theta.nan_to_num().sum())
                 for i in (self.times == end).nonzero().ravel().tolist():
                     cost = cost + (weights[:, i] * self._measure(i, self.theta, after[0])).sum()
