@@ -58,7 +58,9 @@ def _calls(scale: int, folder: Path) -> dict[str, Callable[[], Any]]:
     fit = md.fit(case.model, data, start=start, progress=False)
     fit.save(folder / "fit.npz")
     case.data(0, 10_000 * scale).to_frame().to_csv(folder / "table.csv", index=False)
-    read = partial(md.Data.long, folder / "table.csv", id="individual", time="time", values=["y1", "y2"])
+    read = partial(
+        md.Data.long, folder / "table.csv", id="individual", time="time", values=["y1", "y2"]
+    )
 
     def plot() -> None:
         fit.plot().savefig(io.BytesIO())
@@ -67,8 +69,12 @@ def _calls(scale: int, folder: Path) -> dict[str, Callable[[], Any]]:
     quiet = partial(md.fit, progress=False)
     return {
         "default `fit`, 1,000 individuals": partial(quiet, case.model, data, start=start),
-        "`fit`, 200 steps of Adam at n = 100": partial(quiet, case.model, data, method=md.Adam(0.01, 200, 100)),
-        "default `fit`, 100 patients with own doses": partial(quiet, drug.model, patients, start=drug.start(0, 2)),
+        "`fit`, 200 steps of Adam at n = 100": partial(
+            quiet, case.model, data, method=md.Adam(0.01, 200, 100)
+        ),
+        "default `fit`, 100 patients with own doses": partial(
+            quiet, drug.model, patients, start=drug.start(0, 2)
+        ),
         "`test()`": partial(fit.test, progress=False),
         "`bootstrap()`": partial(fit.bootstrap, progress=False),
         "`Data.long`, 100,000 rows": read,
@@ -83,15 +89,33 @@ def scaling() -> None:
     found = []
     for scale in 1, 10:
         with tempfile.TemporaryDirectory() as folder:
-            found.append({name: _measured(call) for name, call in _calls(scale, Path(folder)).items()})
-    row("call", "ms", "peak MB", "ms at 10×", "peak MB at 10×", "time ratio", "memory ratio", header=True)
+            found.append(
+                {name: _measured(call) for name, call in _calls(scale, Path(folder)).items()}
+            )
+    row(
+        "call",
+        "ms",
+        "peak MB",
+        "ms at 10×",
+        "peak MB at 10×",
+        "time ratio",
+        "memory ratio",
+        header=True,
+    )
     for name, small in found[0].items():
-        row(name, *small, *found[1][name], *(f"{b / a:.1f}×" for a, b in zip(small, found[1][name], strict=True)))
+        row(
+            name,
+            *small,
+            *found[1][name],
+            *(f"{b / a:.1f}×" for a, b in zip(small, found[1][name], strict=True)),
+        )
 
 
 def waiting() -> None:
     programs = "import torch", "import mmdode_lib", _OURS, _DIFFRAX
-    times = [seconds(partial(subprocess.check_call, [sys.executable, "-c", p]), 6) for p in programs]
+    times = [
+        seconds(partial(subprocess.check_call, [sys.executable, "-c", p]), 6) for p in programs
+    ]
     print("\nNew process: import torch {:.2f} s, import mmdode_lib {:.2f} s, first gradient {:.2f} s, "
           "diffrax's {:.2f} s.".format(*times))  # fmt: skip
 

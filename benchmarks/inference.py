@@ -13,7 +13,9 @@ from .problems import Case, schnakenberg, thesis_start
 from .study import each, main
 
 
-def fit_case(case: Case, data: md.Data, start: dict, seed: int) -> tuple[np.ndarray, np.ndarray, bool]:
+def fit_case(
+    case: Case, data: md.Data, start: dict, seed: int
+) -> tuple[np.ndarray, np.ndarray, bool]:
     fit = md.fit(case.model, data, start=start, seed=seed, progress=False)
     return case.errors(fit), case.covered(fit), fit.converged
 
@@ -41,7 +43,9 @@ def long_horizon(count: int = 10) -> dict[str, Any]:
 
 def coverage(count: int = 200, noise: float = 0.0) -> dict[str, Any]:
     case = schnakenberg(noise)
-    return tally(each(lambda seed: fit_case(case, case.data(seed), thesis_start(seed), seed), count))
+    return tally(
+        each(lambda seed: fit_case(case, case.data(seed), thesis_start(seed), seed), count)
+    )
 
 
 def noisy_coverage(count: int = 200) -> dict[str, Any]:
@@ -53,7 +57,9 @@ def rejections(count: int = 200, replicates: int = 99) -> dict[str, Any]:
 
     def pvalue(seed: int, spread: float) -> float:
         data = schnakenberg(spread=spread).data(seed)
-        fit = md.fit(schnakenberg().model, data, start=thesis_start(seed), seed=seed, progress=False)
+        fit = md.fit(
+            schnakenberg().model, data, start=thesis_start(seed), seed=seed, progress=False
+        )
         return fit.test(replicates, seed=seed, progress=False).pvalue
 
     return {
@@ -72,7 +78,9 @@ def outliers(count: int = 20) -> dict[str, Any]:
             y[:100] = np.random.default_rng(seed).uniform(0, 10, y[:100].shape)
         else:
             y[:100] = case._replace(truth=other).simulate(seed + 1, 100)
-        return abs(fit_case(case, md.Data.trajectories(y, case.times), thesis_start(seed), seed)[0]).max()
+        return abs(
+            fit_case(case, md.Data.trajectories(y, case.times), thesis_start(seed), seed)[0]
+        ).max()
 
     kinds = [(kind, noise) for noise in (0.0, 0.1) for kind in ("junk", "another population")]
     return {f"{k}, noise {noise}": max(each(error, count, k, noise)) for k, noise in kinds}
@@ -111,7 +119,10 @@ def network_excess(seed: int, target: Callable[[int, int], np.ndarray]) -> float
 
 def networks(count: int = 10) -> dict[str, Any]:
     """By how much the fit's distance to fresh points exceeds the training data's own, at worst."""
-    return {t.__name__: max(each(network_excess, count, t)) for t in (problems.mixture, problems.circles)}
+    return {
+        t.__name__: max(each(network_excess, count, t))
+        for t in (problems.mixture, problems.circles)
+    }
 
 
 def other_models(count: int = 20, names: str = "brusselator enzyme tumour") -> dict[str, Any]:
@@ -121,10 +132,14 @@ def other_models(count: int = 20, names: str = "brusselator enzyme tumour") -> d
     return {name: tally(each(one, count, getattr(problems, name)())) for name in names.split()}
 
 
-def designs(count: int = 100, names: str = "effects,snapshots,missing,own doses", patients: int = 100) -> dict[str, Any]:
+def designs(
+    count: int = 100, names: str = "effects,snapshots,missing,own doses", patients: int = 100
+) -> dict[str, Any]:
     def one(seed: int, design: str) -> tuple:
         case = problems.oral_drug()
-        return fit_case(case, problems.population(design, seed, patients), case.start(seed, 2.0), seed)
+        return fit_case(
+            case, problems.population(design, seed, patients), case.start(seed, 2.0), seed
+        )
 
     return {design: tally(each(one, count, design)) for design in names.split(",")}
 

@@ -51,7 +51,10 @@ def _with_jax(formula: Callable[..., Any], x: np.ndarray, y: np.ndarray) -> Call
         return jax.lax.map(block, (x.reshape(-1, 20, x.shape[1]), y.reshape(-1, 20, x.shape[1])))
 
     blocks = len(x) > 2000 or (len(x) >= 1000 and x.shape[1] < 100)
-    run, pair = jax.jit(in_blocks if blocks else jax.value_and_grad(loss)), (jnp.asarray(x), jnp.asarray(y))
+    run, pair = (
+        jax.jit(in_blocks if blocks else jax.value_and_grad(loss)),
+        (jnp.asarray(x), jnp.asarray(y)),
+    )
     return lambda: jax.block_until_ready(run(*pair))
 
 
@@ -76,7 +79,13 @@ if __name__ == "__main__":
             ours = seconds(_with_torch(partial(md.mmd2, kernel=kernel), x, y))
             peers = [seconds(_with_jax(formula, x, y))]
             if name and n <= 5000:
-                peers.append(seconds(_with_torch(geomloss.SamplesLoss(name, blur=1.0, backend="tensorized"), x, y)))
+                peers.append(
+                    seconds(
+                        _with_torch(
+                            geomloss.SamplesLoss(name, blur=1.0, backend="tensorized"), x, y
+                        )
+                    )
+                )
             # Inner products of x·x and y·y by symmetry, of x·y, and two products for the gradient.
             row(
                 f"{n:,} × {width:,}", type(kernel).__name__, 1e3 * ours, 1e3 * peers[0],

@@ -16,7 +16,9 @@ from .study import each, main
 
 def stiff(count: int = 20) -> dict[str, Any]:
     case = problems.robertson()
-    return tally(each(lambda seed: fit_case(case, case.data(seed, 300), case.start(seed), seed), count))
+    return tally(
+        each(lambda seed: fit_case(case, case.data(seed, 300), case.start(seed), seed), count)
+    )
 
 
 def sde(count: int = 100) -> dict[str, Any]:
@@ -24,19 +26,26 @@ def sde(count: int = 100) -> dict[str, Any]:
     return tally(each(lambda seed: fit_case(case, case.data(seed), case.start(seed), seed), count))
 
 
-def pde(count: int = 10) -> dict[str, Any]:
+def pde(count: int = 6) -> dict[str, Any]:
     case = problems.reaction_diffusion()
-    return tally(each(lambda seed: fit_case(case, case.data(seed, 200), case.start(seed, 2), seed), count))
+    return tally(
+        each(lambda seed: fit_case(case, case.data(seed, 500), case.start(seed, 2), seed), count)
+    )
 
 
-def dimension(count: int = 10) -> dict[str, Any]:
+def dimension(count: int = 6) -> dict[str, Any]:
     """RMS error over the four parameters, by the number of observed coordinates."""
 
     def errors(seed: int, times: int, seen: int) -> list[np.ndarray]:
-        case = problems.reaction_diffusion(times=np.linspace(0, 1, times + 1)[1:], seen=seen)
+        case = problems.reaction_diffusion(times=np.linspace(0, 2, times + 1)[1:], seen=seen)
         y = case.simulate(seed, 200)
-        data, kernels = md.Data.trajectories(y, case.times), (None, md.Gaussian(md.median_lengthscale(y)))
-        return [case.errors(md.fit(case.model, data, kernel=k, starts=1, seed=seed)) for k in kernels]
+        data, kernels = (
+            md.Data.trajectories(y, case.times),
+            (None, md.Gaussian(md.median_lengthscale(y))),
+        )
+        return [
+            case.errors(md.fit(case.model, data, kernel=k, starts=1, seed=seed)) for k in kernels
+        ]
 
     found = {}
     for times, seen in (2, 5), (5, 20), (20, 50):
@@ -61,7 +70,9 @@ def large_network() -> dict[str, Any]:
         "seconds": time.perf_counter() - began,
         "peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
         "converged": fit.converged,
-        "distances of radius and angle": distances(fit.simulate([1], 4000, seed=0)[:, 0].numpy(), fresh),
+        "distances of radius and angle": distances(
+            fit.simulate([1], 4000, seed=0)[:, 0].numpy(), fresh
+        ),
         "the data's own": distances(y, fresh),
     }
 

@@ -27,14 +27,27 @@ def diffrax_layouts(work: Workload) -> tuple[str, ...]:
     return ("vmap",) if work.kind in ("onset", "stiff") else ("system", "vmap")
 
 
-def diffrax_solver(work: Workload, layout: str, forward: bool, setting: float) -> Callable[..., Any]:
+def diffrax_solver(
+    work: Workload, layout: str, forward: bool, setting: float
+) -> Callable[..., Any]:
     """A function of (theta, z, key, rtol). For an SDE, `setting` is the length of Heun's steps."""
     times = jnp.asarray(work.times)
-    most = round(work.times[-1] / setting) + 2 if work.kind == "noisy" else 2048 if work.kind == "stiff" else 256
-    adjoint = diffrax.ForwardMode() if forward else diffrax.RecursiveCheckpointAdjoint(min(most, 128))
+    most = (
+        round(work.times[-1] / setting) + 2
+        if work.kind == "noisy"
+        else 2048
+        if work.kind == "stiff"
+        else 256
+    )
+    adjoint = (
+        diffrax.ForwardMode() if forward else diffrax.RecursiveCheckpointAdjoint(min(most, 128))
+    )
 
     def solve(field: Any, x0: Any, stops: Any, rtol: Any) -> Any:
-        terms, solver = diffrax.ODETerm(field), diffrax.Kvaerno5() if work.kind == "stiff" else diffrax.Tsit5()
+        terms, solver = (
+            diffrax.ODETerm(field),
+            diffrax.Kvaerno5() if work.kind == "stiff" else diffrax.Tsit5(),
+        )
         control = diffrax.PIDController(rtol, rtol * (1e-5 if work.kind == "stiff" else 1e-2))
         return diffrax.diffeqsolve(
             terms, solver, 0.0, times[-1], None, x0, saveat=diffrax.SaveAt(ts=stops),
@@ -95,7 +108,11 @@ def diffrax_step(
     lengthscale: float, rtol: float,
 ) -> Callable[[], Any]:  # fmt: skip
     """One jitted step: draw, solve, MMD² less its constant, gradient and update."""
-    rows, theta, key = jnp.asarray(data.reshape(len(data), -1)), jnp.asarray(work.theta), jax.random.key(0)
+    rows, theta, key = (
+        jnp.asarray(data.reshape(len(data), -1)),
+        jnp.asarray(work.theta),
+        jax.random.key(0),
+    )
 
     def gaussian(squared: Any, inner: Any) -> Any:
         return jnp.exp(squared * (-0.5 / lengthscale**2))
@@ -118,7 +135,9 @@ def diffrax_step(
     return lambda: step(theta, key).block_until_ready()
 
 
-def torch_step(work: Workload, library: str, n: int, data: np.ndarray, lengthscale: float) -> Callable[[], Any]:
+def torch_step(
+    work: Workload, library: str, n: int, data: np.ndarray, lengthscale: float
+) -> Callable[[], Any]:
     """One step by backpropagation through torchdiffeq or torchode, at rtol 1e-6."""
     rows, theta = torch.tensor(data).flatten(1), torch.tensor(work.theta, requires_grad=True)
     times = torch.tensor(np.union1d([0.0], work.times))
@@ -136,10 +155,14 @@ def torch_step(work: Workload, library: str, n: int, data: np.ndarray, lengthsca
             y = torchdiffeq.odeint(field, x0, times, rtol=1e-6, atol=1e-8).transpose(0, 1)
         else:
             term = torchode.ODETerm(field)
-            solver = torchode.AutoDiffAdjoint(torchode.Tsit5(term), torchode.IntegralController(1e-8, 1e-6, term=term))
+            solver = torchode.AutoDiffAdjoint(
+                torchode.Tsit5(term), torchode.IntegralController(1e-8, 1e-6, term=term)
+            )
             y = solver.solve(torchode.InitialValueProblem(x0, t_eval=times.expand(n, -1))).ys
         y = y[:, -len(work.times) :, : work.observed].flatten(1)
-        own, cross = (torch.exp(torch.cdist(y, z) ** 2 * (-0.5 / lengthscale**2)) for z in (y, rows))
+        own, cross = (
+            torch.exp(torch.cdist(y, z) ** 2 * (-0.5 / lengthscale**2)) for z in (y, rows)
+        )
         torch.autograd.grad((own.sum() - n) / (n * (n - 1)) - 2 * cross.mean(), theta)
 
     return step

@@ -25,7 +25,9 @@ class Case(NamedTuple):
     def start(self, seed: int, factor: float = 3.0) -> dict[str, float]:
         """Each parameter too large or too small by `factor`."""
         signs = np.random.default_rng(seed).choice([-1, 1], len(self.truth))
-        return {k: v * factor ** int(s) for (k, v), s in zip(self.truth.items(), signs, strict=True)}
+        return {
+            k: v * factor ** int(s) for (k, v), s in zip(self.truth.items(), signs, strict=True)
+        }
 
     def errors(self, fit: md.Fit) -> np.ndarray:
         return np.array([fit.params[name] / value - 1 for name, value in self.truth.items()])
@@ -76,7 +78,9 @@ def schnakenberg(
     def initial(p: Any, draw: Any) -> Any:
         return draw.truncated_normal(1, spread, low=0, size=2)
 
-    return _case(rhs, initial, THESIS_TRUTH, np.linspace(0, horizon * minutes, points), observe=observe)
+    return _case(
+        rhs, initial, THESIS_TRUTH, np.linspace(0, horizon * minutes, points), observe=observe
+    )
 
 
 def mixture(seed: int, n: int) -> np.ndarray:
@@ -211,15 +215,15 @@ def ornstein_uhlenbeck() -> Case:
     )  # fmt: skip
 
 
-def reaction_diffusion(cells: int = 64, times: Any = (0.5, 1.0), seen: int = 64) -> Case:
-    """Schnakenberg's system on a ring of `cells`, with noisy u and v at `seen` places."""
+def reaction_diffusion(cells: int = 64, times: Any = (0.5, 1.0, 2.0), seen: int = 64) -> Case:
+    """Schnakenberg's system on a ring of length 20 in `cells`, with noisy u and v at `seen` places."""
     places = np.linspace(0, cells, seen, endpoint=False).astype(int).tolist()
     angles = torch.outer(torch.arange(1, 5), torch.arange(cells)).double() * 2 * np.pi / cells
     waves = torch.cat([angles.sin(), angles.cos()])
 
     def rhs(t: Any, x: Any, p: Any) -> Any:
         u, v = x[:cells], x[cells:]
-        bend_u, bend_v = ((w.roll(1) - 2 * w + w.roll(-1)) * (cells / 12) ** 2 for w in (u, v))
+        bend_u, bend_v = ((w.roll(1) - 2 * w + w.roll(-1)) * (cells / 20) ** 2 for w in (u, v))
         return p.du * bend_u + p.a - u + u * u * v, p.dv * bend_v + p.b - u * u * v
 
     def initial(p: Any, draw: Any) -> Any:

@@ -20,7 +20,9 @@ def _error(y: Any, exact: np.ndarray, noisy: bool) -> float:
     """The largest error against each output's largest value; for an SDE, that of mean and spread."""
     y = np.asarray(y)
     if noisy:
-        return float(max((abs(f(y, 0) - f(exact, 0)) / exact.std(0)).max() for f in (np.mean, np.std)))
+        return float(
+            max((abs(f(y, 0) - f(exact, 0)) / exact.std(0)).max() for f in (np.mean, np.std))
+        )
     return float((abs(y - exact) / abs(exact).max((0, 1))).max())
 
 
@@ -34,9 +36,13 @@ def match_accuracy(work: Workload, model: md.Model, layout: str) -> tuple[float,
     z = np.random.default_rng(0).standard_normal((n, work.draws))  # as `simulate` draws them
     if noisy:
         exact = model.simulate(work.times, n, seed=1, dt=1 / 32).numpy()
-        ours = np.concatenate([model.simulate(work.times, 1000, seed=2 + i) for i in range(n // 1000)])
+        ours = np.concatenate(
+            [model.simulate(work.times, 1000, seed=2 + i) for i in range(n // 1000)]
+        )
     else:
-        exact, ours = (model.simulate(work.times, n, seed=0, rtol=rtol).numpy() for rtol in (1e-11, 1e-6))
+        exact, ours = (
+            model.simulate(work.times, n, seed=0, rtol=rtol).numpy() for rtol in (1e-11, 1e-6)
+        )
     error, solver = _error(ours, exact, noisy), None
     for setting in 0.5 ** np.arange(1, 8) if noisy else 10 ** np.arange(-3, -11, -0.5):
         if noisy or solver is None:
@@ -51,7 +57,14 @@ def our_step(model: md.Model, data: md.Data, kernel: md.Kernel, n: int, gradient
     """The time of a whole `fit`, over its number of steps."""
 
     def run(steps: int) -> None:
-        md.fit(model, data, method=md.Adam(1e-9, steps, n), kernel=kernel, gradient=gradient, progress=False)
+        md.fit(
+            model,
+            data,
+            method=md.Adam(1e-9, steps, n),
+            kernel=kernel,
+            gradient=gradient,
+            progress=False,
+        )
 
     steps = int(np.clip(1.5 / seconds(partial(run, 2), 0), 2, 500))
     return seconds(partial(run, steps), 0) / steps
@@ -68,12 +81,16 @@ def compare(name: str, sizes: list[int]) -> list[float]:
     model = work.model()
     y = model.simulate(work.times, 1000, seed=5).numpy()
     data, lengthscale = md.Data.trajectories(y, work.times), md.median_lengthscale(y)
-    matched = {layout: match_accuracy(work, model, layout) for layout in peers.diffrax_layouts(work)}
+    matched = {
+        layout: match_accuracy(work, model, layout) for layout in peers.diffrax_layouts(work)
+    }
 
     def simulation(layout: str, n: int) -> Callable[[], Any]:
         setting, key = matched[layout][0], jax.random.key(0)
         solver = peers.diffrax_solver(work, layout, True, setting)
-        run = jax.jit(lambda theta, key: solver(theta, jax.random.normal(key, (n, work.draws)), key, setting))
+        run = jax.jit(
+            lambda theta, key: solver(theta, jax.random.normal(key, (n, work.draws)), key, setting)
+        )
         return lambda: run(work.theta, key).block_until_ready()
 
     def step(layout: str, forward: bool, n: int) -> Callable[[], Any]:
@@ -86,7 +103,10 @@ def compare(name: str, sizes: list[int]) -> list[float]:
         layouts = _fastest({layout: partial(simulation, layout, n) for layout in layouts})
         modes = _fastest({mode: partial(step, *mode, n) for mode in modes})
         best, solve = min(modes, key=modes.get), seconds(partial(model.simulate, work.times, n))
-        ours = {g: our_step(model, data, md.Gaussian(lengthscale), n, g) for g in ("forward", "adjoint", "auto")}
+        ours = {
+            g: our_step(model, data, md.Gaussian(lengthscale), n, g)
+            for g in ("forward", "adjoint", "auto")
+        }
         ratios.append(modes[best] / ours["auto"])
         row(
             name, f"{n:,}", 1e3 * solve, f"{min(layouts.values()) / solve:.1f}×",
@@ -105,7 +125,10 @@ def references() -> None:
         y = work.model().simulate(work.times, 1000, seed=5).numpy()
         data, length = md.Data.trajectories(y, work.times), md.median_lengthscale(y)
         ours = our_step(work.model(), data, md.Gaussian(length), 100, "auto")
-        theirs = [seconds(peers.torch_step(work, peer, 100, y, length)) for peer in ("torchdiffeq", "torchode")]
+        theirs = [
+            seconds(peers.torch_step(work, peer, 100, y, length))
+            for peer in ("torchdiffeq", "torchode")
+        ]
         row(name, 1e3 * ours, *(cell for t in theirs for cell in (1e3 * t, f"{t / ours:.0f}×")))
 
     work, case = WORKLOADS["experiment 1"], problems.schnakenberg()
@@ -113,7 +136,9 @@ def references() -> None:
     solver = peers.diffrax_solver(work, "system", True, setting)
     step = seconds(peers.diffrax_step(work, solver, True, 100, y, 1.0, setting))
     fits = [
-        seconds(partial(md.fit, case.model, case.data(s), start=problems.thesis_start(s), seed=s), 0)
+        seconds(
+            partial(md.fit, case.model, case.data(s), start=problems.thesis_start(s), seed=s), 0
+        )
         for s in range(20)
     ]
     middle, worst = np.median(fits), max(fits)

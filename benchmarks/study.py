@@ -14,8 +14,14 @@ def each(function: Callable[..., Any], count: int, *arguments: Any) -> list[Any]
 
 
 def seconds(function: Callable[[], Any], budget: float = 0.4) -> float:
-    """After one call to warm up, the median of at least three more, or of one if they are long."""
+    """After one call to warm up, the median of at least three more, or of one if they are long.
+
+    A first call of over 20 seconds is taken as it is.
+    """
+    began = time.perf_counter()
     function()
+    if (first := time.perf_counter() - began) > 20:
+        return first
     times: list[float] = []
     while sum(times) < budget or (len(times) < 3 and sum(times) < 2):
         began = time.perf_counter()

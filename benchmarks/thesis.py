@@ -11,7 +11,9 @@ from . import problems
 from .study import each, main
 
 
-def worst_error(seed: int, method: Method, start: dict | None, points: int = 10, gradient: str = "auto") -> float:
+def worst_error(
+    seed: int, method: Method, start: dict | None, points: int = 10, gradient: str = "auto"
+) -> float:
     case = problems.schnakenberg(points=points)
     y = case.simulate(seed if start else 0)
     fit = md.fit(
@@ -30,20 +32,28 @@ def _algorithms(steps: int) -> dict[str, Method]:
 
 
 def _within(errors: list[float], limit: float) -> str:
-    return f"{sum(error < limit for error in errors)} of {len(errors)} within {limit:.0%}; median {np.median(errors):.1%}"
+    count = sum(error < limit for error in errors)
+    return f"{count} of {len(errors)} within {limit:.0%}; median {np.median(errors):.1%}"
 
 
 def thirty_starts() -> dict[str, Any]:
-    return {name: _within(each(worst_error, 30, m, None), 0.05) for name, m in _algorithms(4000).items()}
+    return {
+        name: _within(each(worst_error, 30, m, None), 0.05) for name, m in _algorithms(4000).items()
+    }
 
 
 def figure_4_1() -> dict[str, Any]:
     start = problems.FIGURE_4_1_START
-    return {name: _within(each(worst_error, 40, m, start), 0.05) for name, m in _algorithms(1000).items()}
+    return {
+        name: _within(each(worst_error, 40, m, start), 0.05)
+        for name, m in _algorithms(1000).items()
+    }
 
 
 def figure_4_3() -> dict[str, Any]:
-    errors = each(worst_error, 40, md.Adam(0.01, 1000, 100), problems.FIGURE_4_3_START, 20, "adjoint")
+    errors = each(
+        worst_error, 40, md.Adam(0.01, 1000, 100), problems.FIGURE_4_3_START, 20, "adjoint"
+    )
     return {"Adam": _within(errors, 0.03)}
 
 

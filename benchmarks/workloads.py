@@ -60,7 +60,9 @@ def _network(states: int, horizon: float) -> Workload:
 
     weights = np.random.default_rng(0).normal(size=21 * states + 10)
     times = np.array([horizon])
-    return Workload(rhs, lambda w, z, lib: 1 + 0.5 * z, weights, times, states, states // 2, "network")
+    return Workload(
+        rhs, lambda w, z, lib: 1 + 0.5 * z, weights, times, states, states // 2, "network"
+    )
 
 
 def _cascade(t: Any, x: Any, k: Any, z: Any, lib: Any) -> Any:

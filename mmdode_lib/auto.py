@@ -52,12 +52,16 @@ def fit_automatically(
     return run, lens, verdict
 
 
-def _finish(draws: Draws, lens: Lens, point: Point, rng: np.random.Generator, record: Record) -> Descent:
+def _finish(
+    draws: Draws, lens: Lens, point: Point, rng: np.random.Generator, record: Record
+) -> Descent:
     """Descend on all of the data, again if the frames or the outliers were chosen at a poor point."""
     problem, path = draws.problem, choose_path(draws.problem, natural=True)
 
     def counted(point: Point) -> list[Stack]:
-        return without_outliers(draws, point, frames) if lens.frames == "adapted" else problem.stacks
+        return (
+            without_outliers(draws, point, frames) if lens.frames == "adapted" else problem.stacks
+        )
 
     for _ in range(4):
         frames = lens.coordinates(problem, point, rng)
@@ -75,7 +79,9 @@ def _simulation_dominates(found: Descent) -> bool:
     """Whether simulation adds more error than sampling does, in the typical direction."""
     sampling, simulation, _ = gradient_variances(found.evaluation)
     axes = found.curvature.vectors.T * found.curvature.units
-    return bool(np.mean(np.vecdot(axes @ simulation, axes) > np.vecdot(axes @ sampling, axes)) >= 0.5)
+    return bool(
+        np.mean(np.vecdot(axes @ simulation, axes) > np.vecdot(axes @ sampling, axes)) >= 0.5
+    )
 
 
 def _sharpen(problem: Problem, run: Run, rng: np.random.Generator) -> list[tuple[Lens, Point]]:
@@ -92,7 +98,9 @@ def _sharpen(problem: Problem, run: Run, rng: np.random.Generator) -> list[tuple
                 point, parts = found.evaluation.point, found.evaluation.parts
                 if found.settled and found.evaluation.total(found.evaluation.spreads) > 0.5:
                     break
-            sides = [[rows.points for rows in side] for side in ([p.rows for p in parts], objective.rows)]
+            sides = [
+                [rows.points for rows in side] for side in ([p.rows for p in parts], objective.rows)
+            ]
             if separation(sides[0], sides[1], objective.sizes) > _APART:
                 break
             rungs.append((Lens(_SHARP, "adapted", ridge), point))

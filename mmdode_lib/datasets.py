@@ -18,7 +18,8 @@ _EGFP = _GITHUB + "henhagg/semple_mem/6206749b9a4e9757fa56ecf16317f06cb6d128ce/m
 _FLOW = _GITHUB + "ap-browning/internalisation/caefb4066d9065eb3abc4c4378883a5e64cc9ee4/Data/FCS/"
 _CY5, _BDP = "642nm (676_29) LinH", "488nm (520_40) LinH"
 _SHA256 = dict(
-    line.split()[::-1] for line in Path(__file__).with_name("datasets.sha256").read_text().splitlines()
+    line.split()[::-1]
+    for line in Path(__file__).with_name("datasets.sha256").read_text().splitlines()
 )
 
 
@@ -73,7 +74,9 @@ def internalisation(cells: int | None = 2000, seed: int = 0) -> Internalisation:
                 cold[quench, time] = rows
             else:
                 chosen = rng.permutation(rows)[:cells]
-                snapshots.append((int(time.removesuffix("min")), chosen, {"quenched": quench == "Q"}))
+                snapshots.append(
+                    (int(time.removesuffix("min")), chosen, {"quenched": quench == "Q"})
+                )
     background = cold["U", "0min"]
     hidden, whole = (cold[q, "120min"][:, 0].mean() - background[:, 0].mean() for q in "QU")
     data = Data.snapshots(snapshots, outputs=["Cy5", "BDP"])

@@ -34,8 +34,14 @@ def sizes(problem: Problem, free: np.ndarray) -> np.ndarray:
 
 def units(evaluation: Evaluation, metric: np.ndarray) -> np.ndarray:
     """As `sizes`, but for a `Real` no larger than the move that changes the model outright."""
-    problem, spread = evaluation.draws.problem, evaluation.resolution * evaluation.objective.individuals
-    size, outright = sizes(problem, evaluation.point.free), np.sqrt(spread / (abs(np.diag(metric)) + 1e-300))
+    problem, spread = (
+        evaluation.draws.problem,
+        evaluation.resolution * evaluation.objective.individuals,
+    )
+    size, outright = (
+        sizes(problem, evaluation.point.free),
+        np.sqrt(spread / (abs(np.diag(metric)) + 1e-300)),
+    )
     return np.where(problem.model.space.linear, np.minimum(3 * size, outright), 1.0)
 
 

@@ -20,8 +20,8 @@ from .objective import Evaluation
 from .parameters import Point
 from .problem import Problem
 from .result import Fit, Trail
+from .runs import Run, Watch, fitting_conditions, share
 from .scores import SCRAMBLES
-from .runs import Run, Watch, one_blas_thread, share
 from .search import scattered
 
 _MEDIAN_GAUSSIAN = Lens(Gaussian(np.sqrt(0.5)), "data")
@@ -71,21 +71,25 @@ def fit(
     """
     _check(model, data, method, kernel, gradient)
     rng, space = np.random.default_rng(seed), model.space
-    if isinstance(starts, Sequence) and not (starts and all(isinstance(s, Mapping) for s in starts)):
+    if isinstance(starts, Sequence) and not (
+        starts and all(isinstance(s, Mapping) for s in starts)
+    ):
         raise ValueError(f"starts must be a number, or a list of dicts of values, not {starts!r}.")
     listed = starts if isinstance(starts, Sequence) else [{}]
     values = [space.gather({**(start or {}), **each}) for each in listed]
     points = [Point(space, theta, space.to_free(theta)) for theta in map(space.flatten, values)]
     problem = Problem(model, data, points[0], device_of(values[0]), gradient)
     if starts is not None and not isinstance(starts, Sequence):
-        points += [scattered(problem, points[0], 1, rng) for _ in range(whole_number(starts, "starts") - 1)]
+        points += [
+            scattered(problem, points[0], 1, rng) for _ in range(whole_number(starts, "starts") - 1)
+        ]
 
     lens = Lens(kernel) if kernel else _MEDIAN_GAUSSIAN
     name = repr(method) if method else "tuning-free natural gradient"
     verdict: Verdict | Callable[[], Verdict]
     watch = Watch(progress, method.steps * len(points) if method else None, callback)
     try:
-        with watch.watching(), np.errstate(all="ignore"):
+        with watch.watching():
             if method or space.weights.any():
                 lens = lens if method else network_lens(kernel)
                 runner, setting = (method.run, lens) if method else (train, kernel)
@@ -98,9 +102,13 @@ def fit(
                 chosen = None if starts is None else points
                 run, lens, verdict = fit_automatically(problem, chosen, kernel, rng, n_jobs, watch)
     except KeyboardInterrupt:
-        run = watch.latest or min(watch.finished, key=lambda r: r.score, default=Run(points[0], watch))
+        run = watch.latest or min(
+            watch.finished, key=lambda r: r.score, default=Run(points[0], watch)
+        )
         stopped = Verdict(False, "it was interrupted")
-        Interrupted.fit = Fit(problem, run.point, lens, Trail.of(name, run, watch.finished), stopped)
+        Interrupted.fit = Fit(
+            problem, run.point, lens, Trail.of(name, run, watch.finished), stopped
+        )
         raise Interrupted("The progress so far is in mmdode_lib.Interrupted.fit.") from None
     return Fit(problem, run.point, lens, Trail.of(name, run, watch.finished), verdict)
 
@@ -114,7 +122,9 @@ def _check(model: Any, data: Any, method: Any, kernel: Any, gradient: Any) -> No
             "md.Data.trajectories, snapshots, long or wide."
         )
     if not (method is None or isinstance(method, Method)):
-        raise ValueError(f"method must be None, or one such as md.Adam(0.01, 1000, 100), not {method!r}.")
+        raise ValueError(
+            f"method must be None, or one such as md.Adam(0.01, 1000, 100), not {method!r}."
+        )
     one_of(gradient, "gradient", "auto", "forward", "adjoint")
     if not model.space.free_size:
         raise ValueError("The model has nothing to fit. Wrap a start in md.Positive or md.Real.")
@@ -127,11 +137,15 @@ def _check(model: Any, data: Any, method: Any, kernel: Any, gradient: Any) -> No
             )
 
 
-def _compare(problem: Problem, runs: list[Run], kernel: Kernel | None, rng: np.random.Generator) -> None:
+def _compare(
+    problem: Problem, runs: list[Run], kernel: Kernel | None, rng: np.random.Generator
+) -> None:
     """Score the runs on common draws: the lowest of their own values would be the luckiest."""
     if len(runs) == 1:
         return
-    objective = (Lens(kernel) if kernel else _MEDIAN_GAUSSIAN).objective(problem, problem.start, rng)
+    objective = (Lens(kernel) if kernel else _MEDIAN_GAUSSIAN).objective(
+        problem, problem.start, rng
+    )
     draws = problem.draw(FINAL_DRAWS, rng, SCRAMBLES)
     for run in runs:
         if not run.failure:
@@ -143,10 +157,12 @@ def _compare(problem: Problem, runs: list[Run], kernel: Kernel | None, rng: np.r
 def _assess(problem: Problem, point: Point, lens: Lens, seed: int) -> Verdict:
     rng = np.random.default_rng(seed)
     try:
-        with one_blas_thread(), np.errstate(all="ignore"):
+        with fitting_conditions():
             if point.space.weights.any():
                 return judge_network(problem, point, lens, rng)
             draws = problem.draw(FINAL_DRAWS, rng, SCRAMBLES)
-            return examine(Evaluation(lens.objective(problem, point, rng), draws, point, "forward"), None)[1]
+            return examine(
+                Evaluation(lens.objective(problem, point, rng), draws, point, "forward"), None
+            )[1]
     except SolverError as error:
         return Verdict(False, f"some individuals fail at the estimate. {error}"[:-1])

@@ -38,7 +38,7 @@ def output_frames(problem: Problem) -> list[Frame]:
             column = np.sort(np.nan_to_num(problem.data.values[:, o]))
         quarter = len(column) // 4
         spread = (column[-1 - quarter] - column[quarter]) / 1.35
-        scales[o] = spread or column.std() or abs(column[0]) or 1.0
+        scales[o] = spread or column.std() or 0.1 * abs(column[0]) or 1.0
     return [Frame(_middle(s), s.real / scales[s.cells % outputs]) for s in problem.stacks]
 
 
@@ -82,8 +82,8 @@ def adapted_frames(draws: Draws, point: Point, base: list[Frame], ridge: float) 
     for i, stack in enumerate(stacks):
         simulated = draws.gather(solved, i, frames[i])[:, :, 0]
         if ridge != PLAIN:
-            drift = draws.gather(changes, i, frames[i], changes=True).mean(1) if moving else None
-            basis = _leading_directions(simulated, drift) if wide[i] else None
+            moves = draws.gather(changes, i, frames[i], True, _PAIRS) if moving else None
+            basis = _informative_directions(simulated, moves) if wide[i] else None
             matrix, gained = _whitening(simulated if basis is None else simulated @ basis, ridge)
             frames[i] = frames[i]._replace(matrix=matrix if basis is None else basis @ matrix)
             room += gained @ stack.counts.sum(1) / len(draws.problem.data)
@@ -102,10 +102,14 @@ def adapted_frames(draws: Draws, point: Point, base: list[Frame], ridge: float) 
     return Adapted(frames, room)
 
 
-def separation(simulated: list[np.ndarray], rows: list[np.ndarray], sizes: list[np.ndarray]) -> float:
+def separation(
+    simulated: list[np.ndarray], rows: list[np.ndarray], sizes: list[np.ndarray]
+) -> float:
     """The squared distance from simulations to data over that between simulations; 1 if they match."""
     pairs = zip(simulated, rows, strict=True)
-    return _weighted_median([_typical(y, x) / (_typical_within(y) + 1e-300) for y, x in pairs], sizes)
+    return _weighted_median(
+        [_typical(y, x) / (_typical_within(y) + 1e-300) for y, x in pairs], sizes
+    )
 
 
 def _standardised(draws: Draws, solved: list[np.ndarray], base: list[Frame]) -> list[Frame]:
@@ -135,14 +139,25 @@ def _coordinates(picks: np.ndarray) -> int:
     return min(_MOST_COORDINATES, picks.shape[1] // 2)
 
 
-def _leading_directions(rows: np.ndarray, drift: np.ndarray | None) -> np.ndarray:
-    """The directions in which the parameters move the mean, then those of most variance."""
-    count, columns = _coordinates(rows[:, :, 0]), rows.swapaxes(1, 2)
+def _informative_directions(rows: np.ndarray, moves: np.ndarray | None) -> np.ndarray:
+    """Where the parameters move the mean, where the rows vary most, and where they move the rows."""
+    count = _coordinates(rows[:, :, 0])
+    if moves is None:
+        return _leading_directions(rows, count)
+    drift = moves.mean(1, keepdims=True)
+    known = np.concatenate([drift[:, 0].swapaxes(1, 2), _leading_directions(rows, count // 3)], 2)
+    known, moves = np.linalg.qr(known[:, :, : count - 1]).Q, moves - drift
+    moves /= np.linalg.norm(moves, axis=(1, 3), keepdims=True) + 1e-300
+    moves = moves.reshape(len(rows), -1, rows.shape[2])
+    rest = _leading_directions(moves - moves @ known @ known.swapaxes(1, 2), count - known.shape[2])
+    return np.linalg.qr(np.concatenate([known, rest], 2)).Q
+
+
+def _leading_directions(rows: np.ndarray, count: int) -> np.ndarray:
+    """Nearly the first principal axes, by a randomised power step (Halko, Martinsson and Tropp)."""
+    columns = rows.swapaxes(1, 2)
     basis = columns @ np.random.default_rng(0).standard_normal((rows.shape[1], count))
-    basis = columns @ (rows @ np.linalg.qr(basis).Q)
-    if drift is not None:
-        basis = np.concatenate([drift.swapaxes(1, 2), basis], 2)[:, :, :count]
-    return np.linalg.qr(basis).Q
+    return np.linalg.qr(columns @ (rows @ np.linalg.qr(basis).Q)).Q
 
 
 def _varies(stack: Stack) -> np.ndarray:

@@ -89,7 +89,8 @@ def arrange(data: Data) -> tuple[list[Plan], list[Stack]]:
     load = _doubled(load).clip(max=_MOST_SHARE)
 
     doses = np.bincount(data.doses[:, 0].astype(int), minlength=len(data))
-    person, plans = leader[head], []
+    person = leader[head]
+    plans: list[Plan] = []
     plan, number = np.empty((2, len(head)), int)
     for chosen in _alike(doses[person], load, _doubled(length)):
         who = person[chosen]
@@ -108,7 +109,12 @@ def arrange(data: Data) -> tuple[list[Plan], list[Stack]]:
             columns, real = _padded(begins[chosen], width[chosen])
             within = (columns - begins[chosen, None])[:, None]
             rows = measured[first[members[seats]][:, :, None] + within]
-            where = plan[design[chosen[0]]], share[chosen[0]], number[design[chosen]], offset[chosen]
+            where = (
+                plan[design[chosen[0]]],
+                share[chosen[0]],
+                number[design[chosen]],
+                offset[chosen],
+            )
             stacks.append(Stack(*where, place[columns], real, rows, 1.0 * taken, members[seats]))
     return plans, stacks
 

@@ -16,10 +16,11 @@ from .outliers import set_aside
 from .parameters import Point
 from .problem import Draws
 from .profiles import LEVELS, TO_THE_BOUND, profile
-from .scores import gradient_variances
+from .scores import SCRAMBLES, gradient_by_scramble, gradient_variances
 
 _FAR = 2.0  # times the distance between two rows of the data
 _SOLVER_ERROR = 1e-6  # relative; no estimate is called more exact than this
+_ROUGH = 0.2  # a relative error of the Hessian, from simulation, that is too large to ignore
 _WEAK = 0.2  # a standard error on the log or logit scale beyond which it is no guide
 
 
@@ -60,7 +61,9 @@ def judge(evaluation: Evaluation, converged: bool, reason: str) -> Verdict:
     return Verdict(converged, reason, evaluation.mmd2, evaluation.misfit(), outliers=outliers)
 
 
-def examine(evaluation: Evaluation, record: Record | None, fewer: Draws | None = None) -> tuple[Point, Verdict]:
+def examine(
+    evaluation: Evaluation, record: Record | None, fewer: Draws | None = None
+) -> tuple[Point, Verdict]:
     """Assess a point near the minimum. With `record`, first go there by Newton's method.
 
     Profiles take many evaluations, so they use the `fewer` draws if there are any.
@@ -103,7 +106,9 @@ def examine(evaluation: Evaluation, record: Record | None, fewer: Draws | None =
         verdict.covariance = inverse @ sampling @ inverse + verdict.simulation
         verdict.covariance += np.diag((_SOLVER_ERROR * unit) ** 2)
         verdict.blind, verdict.units, verdict.held, verdict.freedom = blind, unit, held, freedom
-        cheap = Evaluation(evaluation.objective, fewer, point, evaluation.path) if fewer else evaluation
+        cheap = (
+            Evaluation(evaluation.objective, fewer, point, evaluation.path) if fewer else evaluation
+        )
         verdict.profiles = _profiles(cheap, verdict, inverse, plateau)
         if record and not long.any():
             point = point.moved(point.free + step)
@@ -112,14 +117,16 @@ def examine(evaluation: Evaluation, record: Record | None, fewer: Draws | None =
     return point, verdict
 
 
-def _profiles(evaluation: Evaluation, verdict: Verdict, inverse: np.ndarray, plateau: np.ndarray) -> np.ndarray:
+def _profiles(
+    evaluation: Evaluation, verdict: Verdict, inverse: np.ndarray, plateau: np.ndarray
+) -> np.ndarray:
     """Both ways from each weak or held parameter. The others' errors grow by what a held one hides."""
     found, errors = [], np.sqrt(np.diag(verdict.covariance))
     weak = (errors > _WEAK) & (abs(verdict.blind).sum(1) < 1e-4) & evaluation.point.space.bounded
-    for index in np.flatnonzero(weak):
-        for sign in -1, 1:
+    for index in np.flatnonzero(weak).tolist():
+        for sign in -1.0, 1.0:
             found.append(profile(evaluation, index, sign * min(errors[index], 0.4), inverse, False))
-    for index in np.flatnonzero(verdict.held):
+    for index in np.flatnonzero(verdict.held).tolist():
         sign = -plateau[index] or -np.sign(evaluation.point.free[index]) or 1.0
         found.append(profile(evaluation, index, 0.35 * sign, inverse, True))
         hidden = found[-1][np.searchsorted(LEVELS, 1)] * ~verdict.held
@@ -150,12 +157,20 @@ def _directions(evaluation: Evaluation, held: np.ndarray) -> tuple[np.ndarray, .
 
 def _inverse_root(evaluation: Evaluation, basis: np.ndarray, unit: np.ndarray) -> np.ndarray:
     """R with R Rᵀ = H⁻¹, from differences of the gradient along the `basis`."""
-    hessian = np.empty((basis.shape[1],) * 2)
-    for k, direction in enumerate(basis.T):
+    changes, before = [], gradient_by_scramble(evaluation)
+    for direction in basis.T:
         length = abs(direction / unit).max()
         h = np.clip(0.3 * np.sqrt(evaluation.resolution), 1e-5 / length, 2e-3 / length)
         moved = evaluation.at(evaluation.point.free + h * direction)
-        hessian[:, k] = (moved.gradient - evaluation.gradient) @ basis / h
+        changes.append((gradient_by_scramble(moved) - before) @ basis / h)
+    versions = np.reshape(changes, (len(changes), SCRAMBLES, len(changes))).transpose(1, 2, 0)
+    hessian, noise = versions.mean(0), versions.var(0, ddof=1) / SCRAMBLES
+    if (np.sqrt(np.diag(noise)) > _ROUGH * abs(np.diag(hessian))).any():
+        # Where a few paths are very sensitive, as between two stable states, MMD² on fixed draws
+        # is rough. Keep only as much of the departure from twice the metric as stands out.
+        expected = 2 * basis.T @ evaluation.metric(unbiased=True) @ basis
+        departure = hessian - expected
+        hessian = expected + departure * (1 - 4 * noise / (departure**2 + 1e-300)).clip(0)
     # A step along a weak direction climbs out of a curved valley, so each cross term is taken
     # from the step along the stronger of its two directions.
     values, vectors = np.linalg.eigh(hessian, "U")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -30,7 +30,7 @@ class Kernel:
     def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
         raise NotImplementedError
 
-    def structure(self) -> Hashable:
+    def structure(self) -> Any:
         """Equal for kernels that differ only in `numbers`."""
         return (type(self), len(self.numbers)) if type(self).__module__ == __name__ else self
 
@@ -90,7 +90,7 @@ class Ladder(_Scaled):
         super().__init__(lengthscale)
         self.rungs, self.arguments = rungs, (self.lengthscale, rungs)
 
-    def structure(self) -> Hashable:
+    def structure(self) -> Any:
         return Ladder, self.rungs
 
     def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
@@ -117,7 +117,7 @@ class Matern(_Scaled):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}.")
         self.nu, self.smooth, self.arguments = nu, nu > 1, (self.lengthscale, float(nu))
 
-    def structure(self) -> Hashable:
+    def structure(self) -> Any:
         return Matern, self.nu
 
     def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
@@ -141,7 +141,7 @@ class Polynomial(Kernel):
     def __init__(self, coefficients: ArrayLike) -> None:
         array = as_array(coefficients, "coefficients")
         if array.ndim != 1 or not array.size or not (np.isfinite(array) & (array >= 0)).all():
-            raise ValueError(f"coefficients must be numbers of at least 0, not {coefficients}.")
+            raise ValueError(f"coefficients must be numbers of at least 0, not {coefficients!r}.")
         self.numbers, self.arguments = tuple(array.tolist()), (array.tolist(),)
         self.radial = len(array) == 1
 
@@ -160,7 +160,7 @@ class Sum(Kernel):
         self.radial, self.smooth = first.radial and second.radial, first.smooth and second.smooth
         self.definite = first.definite and second.definite
 
-    def structure(self) -> Hashable:
+    def structure(self) -> Any:
         return type(self), *(part.structure() for part in self.arguments)
 
     def _parts(self, squared: Tensor, inner: Tensor, numbers: Any) -> Sequence[Tensor]:

@@ -28,7 +28,9 @@ class Method:
 
     def __init__(self, step_size: StepSize, steps: int, n: int) -> None:
         if not callable(step_size) and not 0 < step_size < np.inf:
-            raise ValueError(f"step_size must be positive, or a function of the step, not {step_size}.")
+            raise ValueError(
+                f"step_size must be positive, or a function of the step, not {step_size}."
+            )
         self.step_size = step_size
         self.steps, self.n = whole_number(steps, "steps"), whole_number(n, "n", 2)
 
@@ -48,7 +50,9 @@ class Method:
                 raise ValueError(f"step_size({step}) must be a number of at least 0, not {size}.")
             for failures in range(_MOST_FAILURES + 1):
                 try:
-                    evaluation = Evaluation(objective, problem.draw(self.n, rng, 0, rtol), point, path)
+                    evaluation = Evaluation(
+                        objective, problem.draw(self.n, rng, 0, rtol), point, path
+                    )
                     move = update(evaluation, size)
                     break
                 except SolverError as error:
@@ -110,7 +114,9 @@ class Adam(Method):
             gradient, count = evaluation.gradient, count + 1
             mean = first * mean + (1 - first) * gradient
             square = second * square + (1 - second) * gradient**2
-            return -size / (1 - first**count) * mean / (np.sqrt(square / (1 - second**count)) + 1e-8)
+            return (
+                -size / (1 - first**count) * mean / (np.sqrt(square / (1 - second**count)) + 1e-8)
+            )
 
         return update
 
@@ -141,7 +147,12 @@ class NaturalSGD(Method):
             ones = np.ones(len(gradient))
             if evaluation.path == "adjoint":
                 values, vectors, _ = krylov(
-                    lambda v: evaluation.times_metric(v, unbiased=True), gradient, ones, self.damping, 1e-7, 200
+                    lambda v: evaluation.times_metric(v, unbiased=True),
+                    gradient,
+                    ones,
+                    self.damping,
+                    1e-7,
+                    200,
                 )
             else:
                 values, vectors, _ = dense(evaluation.metric(unbiased=True), ones)

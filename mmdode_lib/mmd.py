@@ -85,7 +85,9 @@ def mmd2_in_blocks(x: Tensor, y: Tensor, kernel: Kernel, unbiased: bool) -> Tens
     def mean(rows: Tensor, others: Tensor, skip: bool) -> Any:
         size = max(1, _BLOCK // len(others))
         blocks = (
-            checkpoint(block_sum, rows[i : i + size], others, i if skip else None, use_reentrant=False)
+            checkpoint(
+                block_sum, rows[i : i + size], others, i if skip else None, use_reentrant=False
+            )
             for i in range(0, len(rows), size)
         )
         return sum(blocks) / (len(rows) * (len(others) - skip))

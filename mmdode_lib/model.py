@@ -138,7 +138,9 @@ class Model:
         one_of(on_failure, "on_failure", "raise", "nan")
         atol = as_array(atol, "atol")
         if not (1e-14 <= rtol < 1 and (atol >= 0).all() and (dt is None or dt > 0)):
-            raise ValueError(f"Need 1e-14 ≤ rtol < 1, atol ≥ 0 and dt > 0, not {rtol}, {atol}, {dt}.")
+            raise ValueError(
+                f"Need 1e-14 ≤ rtol < 1, atol ≥ 0 and dt > 0, not {rtol}, {atol}, {dt}."
+            )
         values = self.space.gather(params)
         theta, device = self.space.flatten(values), device_of(values)
         given, facts = _read_covariates(covariates or {}, n)
@@ -175,7 +177,9 @@ class Model:
 
 class _Solve(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, task: tuple[Engine, np.ndarray, Batch, Options, Any, bool], *tensors: Any) -> Any:
+    def forward(
+        ctx: Any, task: tuple[Engine, np.ndarray, Batch, Options, Any, bool], *tensors: Any
+    ) -> Any:
         engine, theta, batch, options, active, forward = ctx.task = task
         rows = np.flatnonzero(active & forward)
         directions = (rows[:, None] == np.arange(len(theta))) * sizes_of(theta)

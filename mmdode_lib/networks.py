@@ -15,8 +15,8 @@ from .lens import Lens
 from .objective import Evaluation
 from .parameters import Point
 from .problem import Problem
-from .scores import SCRAMBLES
 from .runs import Run, Watch
+from .scores import SCRAMBLES
 
 # Each stage has its rungs, draws, most rounds, and rounds that may pass without progress.
 _STAGES = ((2, 256, 6, 1), (3, 256, 8, 1), (4, 512, 40, 2), (4, 2048, 2, 2))
@@ -33,15 +33,24 @@ def train(problem: Problem, start: Point, kernel: Kernel | None, seed: int, watc
     try:
         for stage, (rungs, n, rounds, patience) in enumerate(_STAGES):
             lens = network_lens(kernel if stage else None, rungs)
-            objective, record = lens.objective(problem, run.point, rng), run.recorder(f"stage {stage}")
+            objective, record = (
+                lens.objective(problem, run.point, rng),
+                run.recorder(f"stage {stage}"),
+            )
             best, idle = np.inf, 0
             for _ in range(rounds):
                 fresh = Evaluation(objective, problem.draw(n, rng, 1, 1e-5), run.point, path)
-                idle = 0 if fresh.value < best - 0.1 * (fresh.resolution + abs(fresh.mmd2)) else idle + 1
+                idle = (
+                    0
+                    if fresh.value < best - 0.1 * (fresh.resolution + abs(fresh.mmd2))
+                    else idle + 1
+                )
                 best = best if idle else fresh.value
                 if idle > patience:
                     break
-                radius = descend(fresh, 1e-3, _STEPS, record, _DAMPING, None, 2 * radius, 2.0).radius
+                radius = descend(
+                    fresh, 1e-3, _STEPS, record, _DAMPING, None, 2 * radius, 2.0
+                ).radius
                 radius = float(np.clip(radius, 0.05, 1.0))
         run.score = 0.0
     except SolverError as error:
@@ -55,4 +64,6 @@ def judge_network(problem: Problem, point: Point, lens: Lens, rng: np.random.Gen
     evaluation = Evaluation(lens.objective(problem, point, rng), draws, point, "none")
     if evaluation.misfit() < 5:
         return judge(evaluation, True, "MMD² is down to the level of sampling noise")
-    return judge(evaluation, False, "MMD² stayed above sampling noise. Try more starts or a larger network")
+    return judge(
+        evaluation, False, "MMD² stayed above sampling noise. Try more starts or a larger network"
+    )

@@ -28,7 +28,7 @@ class Objective:
         self.individuals = float(sum(size.sum() for size in self.sizes))
         self.weights = [size / self.individuals for size in self.sizes]
         self.rows = [
-            Rows(frame.apply(stack.rows), stack.counts / size.clip(1)[:, None])
+            Rows(frame.apply(stack.rows).clip(-1e150, 1e150), stack.counts / size.clip(1)[:, None])
             for stack, frame, size in zip(stacks, frames, self.sizes, strict=True)
         ]
 
@@ -114,7 +114,8 @@ class Evaluation:
             self.draws.scatter(cells, i, self.objective.frames[i], part)
         if self.path == "adjoint":
             return self.draws.pull_back(self.point, cells)
-        return sum(np.einsum("nkc,nc->k", j, w[:, 0]) for j, w in zip(self.jacobians, cells, strict=True))
+        pairs = zip(self.jacobians, cells, strict=True)
+        return np.add.reduce([np.einsum("nkc,nc->k", j, w[:, 0]) for j, w in pairs])
 
     @cached_property
     def gradient(self) -> np.ndarray:
@@ -130,7 +131,9 @@ class Evaluation:
 
     def _metric_terms(self, index: int, changes: list[np.ndarray], unbiased: bool) -> tuple:
         most, kernel = None if unbiased else _METRIC_DRAWS, self.objective.kernel
-        rows = _sources(self.parts[index].rows.points[:, :most], 0 if unbiased else 1)
+        rows = _sources(
+            self.parts[index].rows.points[:, :most], self.draws.scrambles if unbiased else 1
+        )
         if not kernel.smooth:  # a stand-in, good for telling which directions move the model
             kernel = Gaussian(np.sqrt(rows.facts[..., 0].mean()) or 1.0)
         moves = self.draws.gather(changes, index, self.objective.frames[index], True, most)
@@ -161,7 +164,9 @@ class Evaluation:
     def spreads(self) -> list[np.ndarray]:
         """Each group's k(y, y) − k(y, y′), where y′ is another simulation or a row of data."""
         kernel = self.objective.kernel
-        return [diagonal(kernel, part.rows) - np.minimum(part.own, part.cross) for part in self.parts]
+        return [
+            diagonal(kernel, part.rows) - np.minimum(part.own, part.cross) for part in self.parts
+        ]
 
     @cached_property
     def resolution(self) -> float:

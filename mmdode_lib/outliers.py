@@ -31,9 +31,13 @@ def without_outliers(draws: Draws, point: Point, frames: list[Frame]) -> list[St
         reaches.append(rows / edge * stack.counts)
     for limit in _OUTSIDE, _FAR_OUTSIDE:
         count = sum(int((reach > limit).sum()) for reach in reaches)
-        if 0 < count <= _MOST * total and (limit > _OUTSIDE or special.pdtrc(count - 1, expected) < 1e-3):
+        if 0 < count <= _MOST * total and (
+            limit > _OUTSIDE or special.pdtrc(count - 1, expected) < 1e-3
+        ):
             pairs = zip(stacks, reaches, strict=True)
-            return [stack._replace(counts=stack.counts * (reach <= limit)) for stack, reach in pairs]
+            return [
+                stack._replace(counts=stack.counts * (reach <= limit)) for stack, reach in pairs
+            ]
     return stacks
 
 

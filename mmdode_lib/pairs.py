@@ -155,7 +155,9 @@ def _tiles(
             i = begin + lane
             values[g, i] = head[2 * TILE + lane]
             for e in range(d if len(gradients) else 0):
-                gradients[g, i, e] = 2 * head[3 * TILE + lane] * y[g, i, e] + pulled[e * TILE + lane]
+                gradients[g, i, e] = (
+                    2 * head[3 * TILE + lane] * y[g, i, e] + pulled[e * TILE + lane]
+                )
             for v in range(k):
                 slopes[g, i, v], own = tail[2 * v * TILE + lane], tail[(2 * v + 1) * TILE + lane]
                 for e in range(d if len(gradients) else 0):

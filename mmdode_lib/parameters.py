@@ -67,7 +67,9 @@ class Between(Real):
     def __init__(self, start: ArrayLike, low: ArrayLike, high: ArrayLike) -> None:
         self.low, self.high = as_array(low, "low"), as_array(high, "high")
         if not np.isfinite(self.high - self.low).all():
-            raise ValueError(f"Between needs finite bounds, not {low} and {high}. See Positive.")
+            raise ValueError(
+                f"Between needs finite bounds, not {low!r} and {high!r}. See Positive."
+            )
         super().__init__(start)
 
     def to_free(self, value: np.ndarray) -> np.ndarray:
@@ -88,7 +90,9 @@ class Covariance(Real):
 
     def check(self, value: np.ndarray, what: str) -> None:
         square = value.ndim == 2 and len(value) == len(value.T) and np.isfinite(value).all()
-        if not (square and np.allclose(value, value.T, atol=0) and min(np.linalg.eigvalsh(value)) > 0):
+        if not (
+            square and np.allclose(value, value.T, atol=0) and min(np.linalg.eigvalsh(value)) > 0
+        ):
             raise ValueError(f"{what} must be a symmetric, positive definite matrix, not {value}.")
 
     def to_free(self, value: np.ndarray) -> np.ndarray:
@@ -100,7 +104,9 @@ class Covariance(Real):
         rows, columns = np.hstack([np.diag_indices(size), np.tril_indices(size, -1)])
         root, changes = np.zeros((size, size)), np.zeros((len(free), size, size))
         root[rows, columns] = np.concatenate([np.exp(free[:size]), free[size:]]) * scale[rows]
-        changes[range(len(free)), rows, columns] = np.where(rows == columns, root[rows, rows], scale[rows])
+        changes[range(len(free)), rows, columns] = np.where(
+            rows == columns, root[rows, rows], scale[rows]
+        )
         changes = changes @ root.T
         return (root @ root.T).ravel(), (changes + changes.swapaxes(1, 2)).reshape(len(free), -1)
 

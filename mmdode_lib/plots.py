@@ -44,11 +44,17 @@ def _name(axes: Any, x: str = "", y: str = "", title: str = "") -> None:
 
 
 def _legend(figure: Figure) -> Figure:
-    found = {}
+    found: dict[str, Any] = {}
     for axes in figure.axes:
         found.update(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
     if found:
-        figure.legend(found.values(), found, loc="outside upper center", ncols=5, frameon=False)
+        figure.legend(
+            list(found.values()),
+            list(found),
+            loc="outside upper center",
+            ncols=int(figure.get_figwidth() / 1.7),
+            frameon=False,
+        )
     return figure
 
 
@@ -59,7 +65,9 @@ def trace(
     named = {"": histories} if isinstance(histories, pd.DataFrame) else histories
     first = next(iter(named.values())).select_dtypes("number")
     names = [*first.columns[1:], "mmd2"]
-    figure, grid = panels(len(names), 3 if len(names) < 7 else 4, (3.2, 2.6) if names[1:] else (6, 3))
+    figure, grid = panels(
+        len(names), 3 if len(names) < 7 else 4, (3.2, 2.6) if names[1:] else (6, 3)
+    )
     for axes, name in zip(grid, names, strict=True):
         for label, history in named.items():
             axes.plot(history[name], label=label, linewidth=1)
@@ -69,7 +77,10 @@ def trace(
         if truth and name in truth:
             axes.axhline(truth[name], color="black", linestyle="--", linewidth=1, label="truth")
         _name(axes, "step", "estimated MMD²" if name == "mmd2" else name)
-    size = np.median(np.abs(np.concatenate([h["mmd2"].tail(len(h) // 5 + 1) for h in named.values()] + [[1e-9]])))
+    tails = [
+        history["mmd2"].tail(len(history) // 5 + 1).abs().median() for history in named.values()
+    ]
+    size = np.nan_to_num(min(tails)) + 1e-9
     grid[-1].set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(size)))  # it can be negative
     return _legend(figure)
 
@@ -83,7 +94,9 @@ def starts(ends: pd.DataFrame, truth: Mapping[str, float] | None = None) -> Figu
         values = ends.reset_index()[name].to_numpy()
         axes.scatter(values, ends["mmd2"], s=18, alpha=0.6, color=BLUE, label="end of a start")
         for best in np.argsort(ends["mmd2"].to_numpy())[:1]:
-            axes.scatter(values[best], ends["mmd2"].iloc[best], marker="x", color=ORANGE, label="chosen")
+            axes.scatter(
+                values[best], ends["mmd2"].iloc[best], marker="x", color=ORANGE, label="chosen"
+            )
         if truth and name in truth:
             axes.axvline(truth[name], color="black", linestyle="--", linewidth=1, label="truth")
         if len(values) and 0 < 20 * values.min() < values.max():
@@ -93,7 +106,9 @@ def starts(ends: pd.DataFrame, truth: Mapping[str, float] | None = None) -> Figu
     return _legend(figure)
 
 
-def trajectories(times: Any, populations: Mapping[str, Any], names: Sequence[str] = ("x₁", "x₂")) -> Figure:
+def trajectories(
+    times: Any, populations: Mapping[str, Any], names: Sequence[str] = ("x₁", "x₂")
+) -> Figure:
     """A column for each population of two outputs: both against time, then the phase plane."""
     figure, grid = panels(3 * len(populations), len(populations), sharex="row", sharey="row")
     columns = zip(grid.reshape(3, -1).T, populations.items(), COLOURS, strict=False)
@@ -109,11 +124,15 @@ def trajectories(times: Any, populations: Mapping[str, Any], names: Sequence[str
 
 def _outputs(problem: Problem, outputs: Sequence[str] | None) -> list[int]:
     known = problem.data.outputs
-    chosen = known[:_MOST_OUTPUTS] if outputs is None else problem.data.select(outputs=outputs).outputs
+    chosen = (
+        known[:_MOST_OUTPUTS] if outputs is None else problem.data.select(outputs=outputs).outputs
+    )
     return [known.index(name) for name in chosen]
 
 
-def _simulate_like(problem: Problem, point: Point, people: np.ndarray, times: np.ndarray) -> np.ndarray:
+def _simulate_like(
+    problem: Problem, point: Point, people: np.ndarray, times: np.ndarray
+) -> np.ndarray:
     """About a thousand simulations under the covariates and doses of these individuals."""
     data, params, found = problem.data, point.space.named(point.theta), []
     for seed, person in enumerate(people):
@@ -131,14 +150,22 @@ def bands(problem: Problem, point: Point, outputs: Sequence[str] | None = None) 
     apart = int(condition.max() + 1) * len(shown) <= _MOST_PANELS
     groups = condition if apart else 0 * condition
     count = groups.max() + 1
-    figure, grid = panels(count * len(shown), 4 if count * len(shown) != 4 or count == 1 else 2, (3.6, 2.8))
+    figure, grid = panels(
+        count * len(shown),
+        4 if count * len(shown) != 4 or count == 1 else 2,
+        (3.4, 2.6) if count * len(shown) > 2 else (5, 3.2),
+    )
     moments = np.unique(data.time)
-    times = np.union1d(np.linspace(moments[0], moments[-1], 100), moments[:: 1 + len(moments) // 100])
+    times = np.union1d(
+        np.linspace(moments[0], moments[-1], 100), moments[:: 1 + len(moments) // 100]
+    )
     for group in range(count):
         people, rows = np.flatnonzero(groups == group), groups[data.owner] == group
         sample = people[:1] if apart else np.random.default_rng(0).permutation(people)[:64]
         y = _simulate_like(problem, point, sample, times)
-        title = [f"{k} = {v:g}" for k, v in zip(data.covariates, data.facts[people[0]], strict=True)]
+        title = [
+            f"{k} = {v:g}" for k, v in zip(data.covariates, data.facts[people[0]], strict=True)
+        ]
         title = [f"id {data.ids[people[0]]}"] * (len(people) == 1) + title
         for axes, o in zip(grid[group::count], shown, strict=True):
             if len(times) == 1:
@@ -146,8 +173,12 @@ def bands(problem: Problem, point: Point, outputs: Sequence[str] | None = None) 
                 _name(axes, data.outputs[o], "density", ", ".join(title) * apart)
                 continue
             levels = np.nanquantile(y[..., o], _QUANTILES, axis=0)
-            axes.fill_between(times, levels[0], levels[4], color=BLUE, alpha=0.15, lw=0, label="model 90%")
-            axes.fill_between(times, levels[1], levels[3], color=BLUE, alpha=0.3, lw=0, label="model 50%")
+            axes.fill_between(
+                times, levels[0], levels[4], color=BLUE, alpha=0.15, lw=0, label="model 90%"
+            )
+            axes.fill_between(
+                times, levels[1], levels[3], color=BLUE, alpha=0.3, lw=0, label="model 50%"
+            )
             axes.plot(times, levels[2], color=BLUE, label="model median")
             _measurements(axes, pd.Series(data.values[rows, o], data.time[rows]).dropna())
             _name(axes, "time", data.outputs[o], ", ".join(title) * apart)
@@ -156,17 +187,35 @@ def bands(problem: Problem, point: Point, outputs: Sequence[str] | None = None) 
 
 def _densities(axes: Any, measured: np.ndarray, simulated: np.ndarray) -> None:
     edges = np.histogram_bin_edges(measured[np.isfinite(measured)], 30)
-    axes.hist(simulated[np.isfinite(simulated)], edges, density=True, color=BLUE, alpha=0.3, label="model")
-    axes.hist(measured[np.isfinite(measured)], edges, density=True, color=ORANGE, histtype="step", label="data")
+    axes.hist(
+        simulated[np.isfinite(simulated)], edges, density=True, color=BLUE, alpha=0.3, label="model"
+    )
+    axes.hist(
+        measured[np.isfinite(measured)],
+        edges,
+        density=True,
+        color=ORANGE,
+        histtype="step",
+        label="data",
+    )
 
 
 def _measurements(axes: Any, values: pd.Series) -> None:
     if len(values) >= 20 * values.index.nunique() > 0:
         levels = values.groupby(level=0).quantile(np.array(_QUANTILES))
-        axes.plot(levels.index.get_level_values(0), levels, "o", ms=2.5, color=ORANGE, label="data, same quantiles")
+        axes.plot(
+            levels.index.get_level_values(0),
+            levels,
+            "o",
+            ms=2.5,
+            color=ORANGE,
+            label="data, same quantiles",
+        )
     else:
         values = values.sample(min(len(values), 3000), random_state=0)
-        axes.plot(values.index, values, "o", ms=3 if len(values) < 300 else 1, color=ORANGE, label="data")
+        axes.plot(
+            values.index, values, "o", ms=3 if len(values) < 300 else 1, color=ORANGE, label="data"
+        )
 
 
 def witness(problem: Problem, point: Point, outputs: Sequence[str] | None = None) -> Figure:
@@ -174,8 +223,12 @@ def witness(problem: Problem, point: Point, outputs: Sequence[str] | None = None
     data, shown, rng = problem.data, _outputs(problem, outputs), np.random.default_rng(0)
     copies = [problem.replicate(point, rng) for _ in range(np.clip(20_000 // len(data), 1, 20))]
     moments = np.unique(data.time)
-    centres = moments if len(moments) <= 60 else np.unique(np.quantile(data.time, np.linspace(0, 1, 20)))
-    ends = centres[[0, -1]] + (0.5 if len(centres) == 1 else np.diff(centres)[[0, -1]] / 2) * np.array([-1, 1])
+    centres = (
+        moments if len(moments) <= 60 else np.unique(np.quantile(data.time, np.linspace(0, 1, 20)))
+    )
+    ends = centres[[0, -1]] + (
+        0.5 if len(centres) == 1 else np.diff(centres)[[0, -1]] / 2
+    ) * np.array([-1, 1])
     edges = np.concatenate([ends[:1], (centres[1:] + centres[:-1]) / 2, ends[1:]])
 
     def cells(stacks: Sequence[Any], output: int) -> np.ndarray:
@@ -190,7 +243,9 @@ def witness(problem: Problem, point: Point, outputs: Sequence[str] | None = None
     figure, grid = panels(len(shown), 2, (4.6, 3))
     for axes, o in zip(grid, shown, strict=True):
         measured, simulated = cells(problem.stacks, o), cells(sum(copies, []), o)
-        heights = np.histogram_bin_edges(measured[1], 120, tuple(np.quantile(measured[1], [0.001, 0.999])))
+        heights = np.histogram_bin_edges(
+            measured[1], 120, tuple(np.quantile(measured[1], [0.001, 0.999]))
+        )
         a, b = (np.histogram2d(x[0], x[1], [edges, heights])[0] for x in (measured, simulated))
         gap = (a - b / len(copies)) / np.histogram(measured[0], edges)[0].clip(1)[:, None]
         gap = gaussian_filter(gap, (0, 3)) * 3 * np.sqrt(2 * np.pi)

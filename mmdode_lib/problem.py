@@ -76,7 +76,9 @@ class Problem:
             for plan, size, pieces in zip(self.plans, sizes, self._pieces, strict=True)
         ]
 
-    def draw(self, n: int, rng: np.random.Generator, scrambles: int = 0, rtol: float = 1e-6) -> Draws:
+    def draw(
+        self, n: int, rng: np.random.Generator, scrambles: int = 0, rtol: float = 1e-6
+    ) -> Draws:
         """`n` simulations for a large group and fewer for a small one, in Sobol `scrambles` or none."""
         if n not in self._layouts:
             sizes = [_portion(n, plan.share) for plan in self.plans]
@@ -85,7 +87,9 @@ class Problem:
             for stack in self.stacks:
                 count, size = _portion(n, stack.share), sizes[stack.plan]
                 first = (stack.offset * n).astype(int) // count * count
-                picks.append((first[:, None] + np.arange(count)) % size + size * stack.design[:, None])
+                picks.append(
+                    (first[:, None] + np.arange(count)) % size + size * stack.design[:, None]
+                )
             self._layouts[n] = sizes, picks
         sizes, picks = self._layouts[n]
         normals = sobol_normals(rng, scrambles) if scrambles else random_normals(rng)
@@ -155,7 +159,9 @@ class Draws(NamedTuple):
 
     def jacobians_by_rows(self, point: Point) -> list[np.ndarray]:
         """The changes along every parameter, by one adjoint sweep for each cell."""
-        found = (e.jacobian_by_rows(point.theta, batch, self.options) for e, batch in self._engines())
+        found = (
+            e.jacobian_by_rows(point.theta, batch, self.options) for e, batch in self._engines()
+        )
         return [np.ascontiguousarray(point.pull(rows).swapaxes(1, 2)) for rows in found]
 
     def pull_back(self, point: Point, weights: list[np.ndarray]) -> np.ndarray:
@@ -178,7 +184,9 @@ class Draws(NamedTuple):
             return out
         return (out.reshape(len(out), -1, out.shape[3]) @ frame.matrix).reshape(*out.shape[:3], -1)
 
-    def scatter(self, into: list[np.ndarray], index: int, frame: Frame, weights: np.ndarray) -> None:
+    def scatter(
+        self, into: list[np.ndarray], index: int, frame: Frame, weights: np.ndarray
+    ) -> None:
         """The transpose of `gather`, for weights (groups, simulations, coordinates)."""
         stack = self.problem.stacks[index]
         weights = weights if frame.matrix is None else weights @ frame.matrix.swapaxes(1, 2)
@@ -196,7 +204,9 @@ def _gather(source: Any, picks: Any, cells: Any, centre: Any, scale: Any, out: A
         for i in range(out.shape[1]):
             for k in range(out.shape[2]):
                 for c in range(out.shape[3]):
-                    out[g, i, k, c] = (source[picks[g, i], k, cells[g, c]] - centre[g, c]) * scale[g, c]
+                    out[g, i, k, c] = (source[picks[g, i], k, cells[g, c]] - centre[g, c]) * scale[
+                        g, c
+                    ]
 
 
 @jit

@@ -40,15 +40,22 @@ def profile(
             bend = (here.at(here.point.free + 1e-3 * along).gradient - here.gradient) / 1e-3
             tangent = along - _capped(inverse @ bend, 4.0)
             sampling, simulation, _ = gradient_variances(here)
-            slope, free = tangent @ here.gradient, here.point.free - _capped(inverse @ here.gradient, 1.0)
+            slope, free = (
+                tangent @ here.gradient,
+                here.point.free - _capped(inverse @ here.gradient, 1.0),
+            )
             score = np.sign(stride) * slope / np.sqrt(tangent @ (sampling + simulation) @ tangent)
             rise = here.value - evaluation.value - here.gradient @ inverse @ here.gradient / 2
             score = np.fmax(score, np.sqrt(max(rise, 0) / evaluation.resolution) / 2)
-            stride = np.sign(stride) * np.clip(abs(stride) * 0.7 / max(score - scores[-1], 0.35), 0.1, 0.7)
+            stride = np.sign(stride) * np.clip(
+                abs(stride) * 0.7 / max(score - scores[-1], 0.35), 0.1, 0.7
+            )
             moves.append(free - origin)
             scores.append(score)
             slopes.append(abs(slope))
-            if scores[-1] - from_plateau * scores[1] > LEVELS[-1] or not slopes[-1] > 0.05 * max(slopes) * (not from_plateau):
+            if scores[-1] - from_plateau * scores[1] > LEVELS[-1] or not slopes[-1] > 0.05 * max(
+                slopes
+            ) * (not from_plateau):
                 break
     # On a plateau the data may push against the bound, which must not make it look certain.
     z = np.nan_to_num(scores) - (from_plateau and max([*scores, 0.0][1], 0.0))

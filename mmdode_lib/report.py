@@ -60,7 +60,12 @@ class Summary:
 
 
 def summarise(
-    table: pd.DataFrame, verdict: Verdict, how: dict[str, str], level: float, weights: int, replicates: int
+    table: pd.DataFrame,
+    verdict: Verdict,
+    how: dict[str, str],
+    level: float,
+    weights: int,
+    replicates: int,
 ) -> Summary:
     headline = f"{'Converged' if verdict.converged else 'NOT CONVERGED'}: {verdict.reason}."
     remarks = []
@@ -70,7 +75,9 @@ def summarise(
             + " The estimates describe the closest model; see plot('witness')." * verdict.converged
         )
     if count := len(verdict.outliers):
-        remarks.append(f"Set aside, as far outside the model's population: {count:,} in `outliers`.")
+        remarks.append(
+            f"Set aside, as far outside the model's population: {count:,} in `outliers`."
+        )
     for note, advice in _ADVICE.items():
         if names := list(table.index[table["note"] == note]):
             remarks.append(f"{note.capitalize()} ({', '.join(names)}): {advice}.")

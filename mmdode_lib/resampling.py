@@ -1,6 +1,6 @@
 """Refits to resampled or simulated data: the bootstrap, and the test of fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,7 +21,9 @@ from .scores import LARGE_GROUP, SCRAMBLES
 _CHUNK = 25  # replicates in one task
 
 
-def _resampled(outliers: np.ndarray, problem: Problem, point: Point, rng: np.random.Generator) -> list[Stack]:
+def _resampled(
+    outliers: np.ndarray, problem: Problem, point: Point, rng: np.random.Generator
+) -> list[Stack]:
     stratum = np.zeros(len(problem.data), int)
     for stack in problem.stacks:
         for members, counts in zip(stack.members, stack.counts, strict=True):
@@ -48,11 +50,10 @@ def _refits(
     for seed in seeds:
         rng = np.random.default_rng(seed)
         try:
-            with np.errstate(all="ignore"):
-                changed = Objective(make(problem, point, rng), objective.frames, objective.kernel)
-                first = Evaluation(changed, problem.draw(FINAL_DRAWS, rng, SCRAMBLES), point, path)
-                guide = None if objective.kernel.smooth else gauss_newton(first)
-                last = descend(first, 2e-3, steps, lambda _: None, curvature=guide).evaluation
+            changed = Objective(make(problem, point, rng), objective.frames, objective.kernel)
+            first = Evaluation(changed, problem.draw(FINAL_DRAWS, rng, SCRAMBLES), point, path)
+            guide = None if objective.kernel.smooth else gauss_newton(first)
+            last = descend(first, 2e-3, steps, lambda _: None, curvature=guide).evaluation
             found.append([last.mmd2, *last.point.free])
         except SolverError:
             found.append([np.nan] * (1 + len(point.free)))
@@ -61,7 +62,7 @@ def _refits(
 
 
 def _run(
-    problem: Problem, point: Point, lens: Lens, makers: list[tuple[Callable[..., Any], int]],
+    problem: Problem, point: Point, lens: Lens, makers: Sequence[tuple[Callable[..., Any], int]],
     seed: int | None, n_jobs: int, progress: bool | None,
 ) -> np.ndarray:  # fmt: skip
     rng = np.random.default_rng(seed)
@@ -70,20 +71,27 @@ def _run(
         objective, tasks = lens.objective(problem, point, rng), []
         for make, count in makers:
             seeds = rng.integers(2**62, size=count).tolist()
-            tasks += [(problem, point, objective, make, seeds[i : i + _CHUNK]) for i in range(0, count, _CHUNK)]
+            tasks += [
+                (problem, point, objective, make, seeds[i : i + _CHUNK])
+                for i in range(0, count, _CHUNK)
+            ]
         found = np.vstack(list(share(_refits, tasks, n_jobs, watch)))
     if (failed := np.isnan(found[:, 0])).mean() > 0.1 or (failed[0] and makers[1:]):
         raise SolverError(f"{failed.sum()} of {len(found)} refits could not be solved.")
     return found[~failed]
 
 
-def bootstrap(problem: Problem, point: Point, lens: Lens, outliers: np.ndarray, replicates: int, *how: Any) -> np.ndarray:
+def bootstrap(
+    problem: Problem, point: Point, lens: Lens, outliers: np.ndarray, replicates: int, *how: Any
+) -> np.ndarray:
     """The unconstrained estimates from resamples of the individuals."""
     makers = [(partial(_resampled, outliers), whole_number(replicates, "replicates", 20))]
     return _run(problem, point, lens, makers, *how)[:, 1:]
 
 
-def goodness_of_fit(problem: Problem, point: Point, lens: Lens, replicates: int, *how: Any) -> TestResult:
+def goodness_of_fit(
+    problem: Problem, point: Point, lens: Lens, replicates: int, *how: Any
+) -> TestResult:
     """The parametric bootstrap with a refit in each replicate (Key et al., arXiv 2111.10275)."""
     makers = [(_observed, 1), (Problem.replicate, whole_number(replicates, "replicates", 19))]
     found = _run(problem, point, lens, makers, *how)[:, 0]

@@ -43,7 +43,9 @@ class Trail(NamedTuple):
     def of(cls, method: str, run: Run, runs: list[Run]) -> Trail:
         shown = list(run.point.space.labels().values())
         steps = np.array(run.rows).reshape(-1, 1 + len(shown))
-        ends = np.array([[r.score, *r.point.theta[shown]] for r in runs]).reshape(-1, 1 + len(shown))
+        ends = np.array([[r.score, *r.point.theta[shown]] for r in runs]).reshape(
+            -1, 1 + len(shown)
+        )
         return cls(method, np.array(run.stages[: len(steps)], str), steps, ends)
 
 
@@ -93,7 +95,10 @@ class Fit:
         places = [i for entry in entries for i in range(entry.values.start, entry.values.stop)]
         errors = np.zeros(len(self._point.theta))
         errors[places] = self._estimate(lambda theta: theta[places], 0.95).stderr
-        return {e.name: errors[e.values].reshape(e.shape) if e.shape else float(errors[e.values][0]) for e in entries}
+        return {
+            e.name: errors[e.values].reshape(e.shape) if e.shape else float(errors[e.values][0])
+            for e in entries
+        }
 
     def _estimate(self, function: Callable[[np.ndarray], np.ndarray], level: float) -> Estimate:
         def of_free(free: np.ndarray) -> np.ndarray:
@@ -149,9 +154,15 @@ class Fit:
 
     def summary(self, level: float = 0.95) -> Summary:
         """The table of estimates with its diagnostics, as text or, in a notebook, as HTML."""
-        how = {"method": self._trail.method, "kernel": str(self._lens), "data": repr(self.data)[5:-1]}
+        how = {
+            "method": self._trail.method,
+            "kernel": str(self._lens),
+            "data": repr(self.data)[5:-1],
+        }
         weights = int(self.model.space.weights.sum())
-        return summarise(self._table(level), self._verdict, how, level, weights, len(self._replicates))
+        return summarise(
+            self._table(level), self._verdict, how, level, weights, len(self._replicates)
+        )
 
     def simulate(
         self, times: ArrayLike, n: int, *, params: Mapping[str, Any] | None = None, **options: Any
@@ -160,7 +171,12 @@ class Fit:
         return self.model.simulate(times, n, params={**self.params, **(params or {})}, **options)
 
     def test(
-        self, replicates: int = 199, *, seed: int | None = 0, n_jobs: int = 1, progress: bool | None = None
+        self,
+        replicates: int = 199,
+        *,
+        seed: int | None = 0,
+        n_jobs: int = 1,
+        progress: bool | None = None,
     ) -> TestResult:
         """Test the hypothesis that the data come from the model, for some parameters.
 
@@ -171,14 +187,21 @@ class Fit:
         return resampling.goodness_of_fit(*where, replicates, seed, n_jobs, progress)
 
     def bootstrap(
-        self, replicates: int = 200, *, seed: int | None = 0, n_jobs: int = 1, progress: bool | None = None
+        self,
+        replicates: int = 200,
+        *,
+        seed: int | None = 0,
+        n_jobs: int = 1,
+        progress: bool | None = None,
     ) -> Fit:
         """This fit with its errors and intervals taken from refits to resampled individuals."""
         if not self._verdict.covariance.size:
             why = "it has network weights" if self.converged else self.reason
             raise ValueError(f"This fit has no intervals to bootstrap: {why}.")
         where = self._problem, self._point, self._lens
-        found = resampling.bootstrap(*where, self._verdict.outliers, replicates, seed, n_jobs, progress)
+        found = resampling.bootstrap(
+            *where, self._verdict.outliers, replicates, seed, n_jobs, progress
+        )
         return Fit(*where, self._trail, self._verdict, found)
 
     def plot(self, kind: str = "bands", **options: Any) -> Figure:
@@ -188,11 +211,23 @@ class Fit:
         one_of(kind, "kind", "bands", "trace", "witness", "starts")
         if kind in ("bands", "witness"):
             return getattr(plots, kind)(self._problem, self._point, **options)
-        return plots.trace(self.history, **options) if kind == "trace" else plots.starts(self.starts, **options)
+        return (
+            plots.trace(self.history, **options)
+            if kind == "trace"
+            else plots.starts(self.starts, **options)
+        )
 
     def save(self, path: str | os.PathLike) -> None:
         """Write everything but the model's code to one file, which `load` reads."""
-        write(path, self._problem, self._point, self._lens, self._trail._asdict(), self._verdict, self._replicates)
+        write(
+            path,
+            self._problem,
+            self._point,
+            self._lens,
+            self._trail._asdict(),
+            self._verdict,
+            self._replicates,
+        )
 
     def __repr__(self) -> str:
         return repr(self.summary())

@@ -52,7 +52,12 @@ class Run:
 class Watch:
     """A progress bar, and the runs that an interrupted fit can give back."""
 
-    def __init__(self, show: bool | None = False, total: int | None = None, callback: Callable[..., Any] | None = None) -> None:
+    def __init__(
+        self,
+        show: bool | None = False,
+        total: int | None = None,
+        callback: Callable[..., Any] | None = None,
+    ) -> None:
         self.callback = callback
         self.latest: Run | None = None
         self.finished: list[Run] = []
@@ -81,7 +86,7 @@ class Watch:
     @contextmanager
     def watching(self) -> Iterator["Watch"]:
         try:
-            with one_blas_thread():
+            with fitting_conditions():
                 yield self
         finally:
             if self._bar is not None:
@@ -95,17 +100,24 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def one_blas_thread() -> Any:
-    """An idle BLAS pool spins against our own threads, and its size changes the last digits."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+@contextmanager
+def fitting_conditions() -> Iterator[None]:
+    """One BLAS thread, and no warnings from the overflows of a step that is then rejected.
+
+    An idle BLAS pool spins against our own threads, and its size changes the last digits.
+    """
+    with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+        yield
 
 
 def _in_worker(function: Callable[..., Any], task: tuple) -> Any:
-    with one_blas_thread():
+    with fitting_conditions():
         return function(*task, Watch())
 
 
-def share(function: Callable[..., Any], tasks: Sequence[tuple], n_jobs: int, watch: Watch) -> Iterator[Any]:
+def share(
+    function: Callable[..., Any], tasks: Sequence[tuple], n_jobs: int, watch: Watch
+) -> Iterator[Any]:
     """``function(*task, watch)`` for each task in order, on joblib's current backend."""
     import joblib
 

@@ -17,6 +17,17 @@ class Variances(NamedTuple):
     freedom: np.ndarray  # the degrees of freedom of each
 
 
+def gradient_by_scramble(evaluation: Evaluation) -> np.ndarray:
+    """Each scramble's own version of the gradient, (scrambles, parameters); their mean is exact."""
+    total = np.zeros((SCRAMBLES, len(evaluation.point.free)))
+    for i, (part, weights) in enumerate(
+        zip(evaluation.parts, evaluation.objective.weights, strict=True)
+    ):
+        terms = np.vecdot(evaluation.moves(i), (part.own_pull - part.cross_pull)[:, :, None])
+        total += 2 * np.tensordot(weights, terms.reshape(len(terms), -1, *total.shape).mean(1), 1)
+    return total
+
+
 def gradient_variances(evaluation: Evaluation) -> Variances:
     """From each individual's score, and each scramble's influence. Needs `SCRAMBLES` of them."""
     objective, problem = evaluation.objective, evaluation.draws.problem
@@ -31,8 +42,12 @@ def gradient_variances(evaluation: Evaluation) -> Variances:
         simulated = Rows(part.rows.points, 1 / n)
         slopes = pair_sums(objective.kernel, objective.rows[i], simulated, moves=moves).slopes
         scores, large = 2 * (own.mean(1, keepdims=True) - slopes), size >= LARGE_GROUP
-        scores -= np.where(large, (scores * counts).sum(1, keepdims=True) / size, evaluation.gradient)
-        lost = np.where(large, 1 / size, min(1 / total + count / measured, 0.5))  # to centring or to fitting
+        scores -= np.where(
+            large, (scores * counts).sum(1, keepdims=True) / size, evaluation.gradient
+        )
+        lost = np.where(
+            large, 1 / size, min(1 / total + count / measured, 0.5)
+        )  # to centring or to fitting
         scores = (scores * np.sqrt(counts / (1 - lost))).reshape(-1, count)
         sampling += scores.T @ scores / total**2
 

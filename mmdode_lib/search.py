@@ -35,14 +35,20 @@ def settle(
     flat = vectors**2 @ values < (inertia + 0.1) * best.resolution
     for index in np.flatnonzero(flat):
         best = probe(best, int(index), tolerance + inertia)[0]
-    return found if best is found.evaluation else descend(best, tolerance, steps, record, inertia=inertia)
+    return (
+        found
+        if best is found.evaluation
+        else descend(best, tolerance, steps, record, inertia=inertia)
+    )
 
 
 def _approach(draws: Draws, base: list[Frame], point: Point, record: Record) -> Point:
     """Descend, with a kernel that narrows as the model nears the data."""
     path = choose_path(draws.problem, natural=True)
     for _ in range(8):
-        objective = Objective(draws.problem.stacks, adapted_frames(draws, point, base, PLAIN).frames, WIDE)
+        objective = Objective(
+            draws.problem.stacks, adapted_frames(draws, point, base, PLAIN).frames, WIDE
+        )
         found = settle(Evaluation(objective, draws, point, path), 0.03, 6, record, INERTIA)
         point = found.evaluation.point
         if found.settled and found.evaluation.total(found.evaluation.spreads) > 0.2:
@@ -60,7 +66,9 @@ class _Landscape:
         return _Landscape, (self.problem, self.seed)
 
     def _stage(self, problem: Problem) -> tuple[Draws, list[Frame]]:
-        return problem.draw(DRAWS, np.random.default_rng(self.seed), FEW_SCRAMBLES, 1e-4), output_frames(problem)
+        return problem.draw(
+            DRAWS, np.random.default_rng(self.seed), FEW_SCRAMBLES, 1e-4
+        ), output_frames(problem)
 
     @cached_property
     def whole(self) -> tuple[Draws, list[Frame]]:
@@ -105,7 +113,11 @@ def _explore(landscape: _Landscape, start: Point, growing: bool, watch: Watch) -
 
 
 def search(
-    problem: Problem, starts: list[Point] | None, rng: np.random.Generator, n_jobs: int, watch: Watch
+    problem: Problem,
+    starts: list[Point] | None,
+    rng: np.random.Generator,
+    n_jobs: int,
+    watch: Watch,
 ) -> None:
     """Run the given `starts`; or else four, and more while the best fit is poor and in doubt."""
     landscape, runs = _Landscape(problem, int(rng.integers(2**62))), watch.finished
@@ -124,6 +136,11 @@ def search(
             evaluation = landscape.score(best.point)
             close = best.score + 2 * evaluation.resolution
             agreeing = sum(run.score <= close for run in runs)
-            near = distance_from_data(landscape.whole[0], evaluation.solved, landscape.yardstick.frames) < 1.5
+            near = (
+                distance_from_data(
+                    landscape.whole[0], evaluation.solved, landscape.yardstick.frames
+                )
+                < 1.5
+            )
             if agreeing >= (2 if evaluation.misfit() < 1.5 else 6 if near else 16):
                 return

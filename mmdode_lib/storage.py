@@ -61,7 +61,7 @@ def write(
 
 def read(path: str | os.PathLike, model: Model, kernel: Kernel | None) -> tuple:
     """The arguments of `write`, again."""
-    sections: dict[str, dict[str, Any]] = {}
+    sections: dict[str, Any] = {}
     with open(path, "rb") as file:
         try:
             with np.load(file, allow_pickle=False) as archive:
@@ -75,11 +75,22 @@ def read(path: str | os.PathLike, model: Model, kernel: Kernel | None) -> tuple:
                 fit, lens, trail = sections["fit"], sections["lens"], sections["trail"]
                 names = {key: tuple(sections["data"][key]) for key in ("outputs", "covariates")}
                 data, verdict = Data(**sections["data"] | names), Verdict(**sections["verdict"])
-        except (BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError, zlib.error) as error:
+        except (
+            BadZipFile,
+            EOFError,
+            KeyError,
+            OSError,
+            RuntimeError,
+            TypeError,
+            ValueError,
+            zlib.error,
+        ) as error:
             cause = "it is not an archive of arrays" if "pickle" in str(error) else repr(error)
             raise ValueError(f"{path} is damaged, or is not a saved fit: {cause}.") from None
     if version > FORMAT:
-        raise ValueError(f"{path} has format {version}, newer than {FORMAT}. Upgrade mmdode to read it.")
+        raise ValueError(
+            f"{path} has format {version}, newer than {FORMAT}. Upgrade mmdode to read it."
+        )
     space = model.space
     if fit["parameters"] != _layout(space):
         raise ValueError(
@@ -98,7 +109,11 @@ def _layout(space: Space) -> list[str]:
     return [
         ".".join(filter(None, (entry.name, entry.weight)))
         + f": {type(entry.kind).__name__ if entry.kind else 'fixed'} {list(entry.shape)}"
-        + (f" in {np.ravel(entry.kind.low).tolist()}, {np.ravel(entry.kind.high).tolist()}" if entry.kind else "")
+        + (
+            f" in {np.ravel(entry.kind.low).tolist()}, {np.ravel(entry.kind.high).tolist()}"
+            if entry.kind
+            else ""
+        )
         for entry in space.entries
     ]
 
@@ -115,5 +130,7 @@ def _rebuild(item: Any) -> Any:
     if not isinstance(item, dict):
         return item
     if item["kind"] not in _KERNELS:
-        raise ValueError(f"This fit used your kernel {item['kind']}. Pass it as load(..., kernel=).")
+        raise ValueError(
+            f"This fit used your kernel {item['kind']}. Pass it as load(..., kernel=)."
+        )
     return _KERNELS[item["kind"]](*map(_rebuild, item["arguments"]))

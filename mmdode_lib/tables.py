@@ -84,7 +84,7 @@ class _Table:
         """The cells without outer spaces, and empty where they are missing."""
         codes, distinct = pd.factorize(self.cells[column])
         texts = np.array([*(str(cell).strip() for cell in distinct), ""], object)
-        texts[pd.Index(texts, object).isin(_MISSING)] = ""
+        texts[pd.Series(texts, dtype=object).isin(_MISSING)] = ""
         return pd.Series(texts[codes], dtype=object)
 
     def refuse(self, column: int, rows: Any, cause: str) -> None:
@@ -99,7 +99,9 @@ class _Table:
         """(rows, columns then covariates). One decimal mark must hold for all of them."""
         columns = [*columns, *covariates]
         found = np.empty((len(self.cells), len(columns)))
-        texts = {i: self.text(c) for i, c in enumerate(columns) if self.cells[c].dtype.kind not in "biuf"}
+        texts = {
+            i: self.text(c) for i, c in enumerate(columns) if self.cells[c].dtype.kind not in "biuf"
+        }
         mark = self._decimal_mark({columns[i]: text for i, text in texts.items()})
         for i, column in enumerate(columns):
             if i not in texts:
@@ -117,7 +119,9 @@ class _Table:
 
     def _decimal_mark(self, texts: dict[int, pd.Series]) -> str:
         commas = {c: text for c, text in texts.items() if "," in "".join(text)}
-        commas = {c: text.str.fullmatch(r"[+-]?\d*,\d+([eE][+-]?\d+)?") for c, text in commas.items()}
+        commas = {
+            c: text.str.fullmatch(r"[+-]?\d*,\d+([eE][+-]?\d+)?") for c, text in commas.items()
+        }
         if self.decimal != "," and (self.decimal or not any(map(np.any, commas.values()))):
             return "."
         for column, text in texts.items():
@@ -126,7 +130,9 @@ class _Table:
             self.refuse(column, point, "has a point, but other numbers have commas. Use one "
                         "decimal mark, and no thousands separator.")  # fmt: skip
         grouped = r"[+-]?[1-9]\d{0,2},\d{3}"
-        if not self.decimal and all(texts[c][at].str.fullmatch(grouped).all() for c, at in commas.items()):
+        if not self.decimal and all(
+            texts[c][at].str.fullmatch(grouped).all() for c, at in commas.items()
+        ):
             for column, rows in commas.items():
                 self.refuse(column, rows, "may have a decimal comma or a thousands separator. "
                             "Pass decimal=',', or save the numbers without separators.")  # fmt: skip
@@ -196,7 +202,9 @@ def _read_sheet(path: Any, names: Sequence[Any], sheet: str | int | None) -> pd.
         if set(map(_plain, names)) <= set(map(_plain, grid.iloc[0]))
     }
     if len(fitting) > 1 or not found:
-        raise ValueError(f"{path} has {len(fitting)} sheets with such a table, {list(fitting)}. Pass sheet=.")
+        raise ValueError(
+            f"{path} has {len(fitting)} sheets with such a table, {list(fitting)}. Pass sheet=."
+        )
     return next(iter((fitting or found).values()))
 
 
@@ -258,7 +266,9 @@ def read_wide(
         if source.index.dtype.kind not in "iu":
             source = source.rename_axis("index")
         elif not in_rows and times is None and not source.index.equals(pd.RangeIndex(len(source))):
-            raise ValueError("The times may be the index or a column. Name the index, or pass `time`.")
+            raise ValueError(
+                "The times may be the index or a column. Name the index, or pass `time`."
+            )
     table = _Table(source, [*covariates, *([] if key is None else [key])], **reading)
     known = [table.find(name) for name in covariates]
     filled = [c for c, title in enumerate(table.header) if title != "" or table.text(c).any()]

@@ -14,7 +14,9 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    reasons = {path: obstacle(path) for path in {i.path for i in items if i.path.suffix == ".ipynb"}}
+    reasons = {
+        path: obstacle(path) for path in {i.path for i in items if i.path.suffix == ".ipynb"}
+    }
     for item in items:
         if reasons.get(item.path):
             item.add_marker(pytest.mark.skip(reason=reasons[item.path]))

@@ -43,7 +43,9 @@ def run(notebook: Path) -> None:
         print(f"{notebook.name}: skipped. {reason}")
         return
     began, cells = time.perf_counter(), nbformat.read(notebook, as_version=4)
-    nbclient.execute(cells, cwd=str(HERE), timeout=900, record_timing=False, store_widget_state=False)
+    nbclient.execute(
+        cells, cwd=str(HERE), timeout=900, record_timing=False, store_widget_state=False
+    )
     nbformat.write(cells, notebook)
     print(f"{notebook.name}: {time.perf_counter() - began:.0f} s", flush=True)
 

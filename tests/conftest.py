@@ -24,7 +24,9 @@ def build(request):
             rate = torch.stack(rate) if isinstance(rate, tuple) else rate
             return rate + 0 * torch.special.i0(x.tanh())
 
-        built = md.Model(rhs if request.param == "compiled" else uncompilable, initial, params, **more)
+        built = md.Model(
+            rhs if request.param == "compiled" else uncompilable, initial, params, **more
+        )
         built.expected_route = request.param
         return built
 

@@ -15,17 +15,22 @@ VARIANTS = {
     "bars": CLEAN.replace(",", "|"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "quoted decimal commas": "\n".join(
-        ",".join(f'"{cell.replace(".", ",")}"' for cell in line.split(",")) for line in CLEAN.splitlines()
+        ",".join(f'"{cell.replace(".", ",")}"' for cell in line.split(","))
+        for line in CLEAN.splitlines()
     ),
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
-    "case and spaces": "\n".join([" ID , Time,CONC ,Weight,Dose", *(r.replace(",", ", ") for r in ROWS)]),
+    "case and spaces": "\n".join(
+        [" ID , Time,CONC ,Weight,Dose", *(r.replace(",", ", ") for r in ROWS)]
+    ),
     "empty rows": "\n\n" + CLEAN.replace("\na 1,0", "\n,,,,\n\na 1,0") + "\n\n",
     "title": 'Study 7: conc against time, by id, "weight and dose\nsite A;2024\n\n' + CLEAN,
     "missing marks": CLEAN.replace(",,", ",.,").replace(",\n", ",NA\n"),
     "any order": "\n".join([HEADER, *ROWS[::-1]]),
     "covariate once": CLEAN.replace("1.25,70.5", "1.25,").replace("3.5,70.5", "3.5,"),
-    "row names and notes": "\n".join([f",{HEADER},note", *(f"{i},{r},µg" for i, r in enumerate(ROWS))]),
+    "row names and notes": "\n".join(
+        [f",{HEADER},note", *(f"{i},{r},µg" for i, r in enumerate(ROWS))]
+    ),
 }
 
 
@@ -57,7 +62,9 @@ def test_a_messy_file_gives_the_same_data(save, variant):
 def test_workbooks_and_frames_give_the_same_data(save, tmp_path):
     table, book = pd.read_csv(save(CLEAN)), tmp_path / "book.xlsx"
     with pd.ExcelWriter(book) as writer:
-        pd.DataFrame([["Notes on the study"]]).to_excel(writer, sheet_name="notes", header=False, index=False)
+        pd.DataFrame([["Notes on the study"]]).to_excel(
+            writer, sheet_name="notes", header=False, index=False
+        )
         pd.DataFrame([["Study 7"]]).to_excel(writer, sheet_name="data", header=False, index=False)
         table.to_excel(writer, sheet_name="data", startrow=2, startcol=1, index=False)
     clean = md.Data.long(save(CLEAN), **NAMES).to_frame()
@@ -97,7 +104,10 @@ def test_a_comma_that_may_group_thousands_needs_a_word(save):
     path = save("t;y\n1;1,250\n2;12,500\n")
     with pytest.raises(ValueError, match="Row 2, column 'y'.*thousands"):
         md.Data.long(path, time="t", values="y")
-    assert md.Data.long(path, time="t", values="y", decimal=",").values.ravel().tolist() == [1.25, 12.5]
+    assert md.Data.long(path, time="t", values="y", decimal=",").values.ravel().tolist() == [
+        1.25,
+        12.5,
+    ]
 
 
 def test_another_encoding_is_named(save):
@@ -108,12 +118,21 @@ def test_another_encoding_is_named(save):
 
 
 def test_text_ids_stay_text_and_replicates_stay(save):
-    data = md.Data.long(save("id,t,y\n007,1,2\n7,1,3\n7,1,1\n=1+1,1,5\n"), id="id", time="t", values="y")
-    assert data.to_frame().to_numpy().tolist() == [["007", 1, 2], ["7", 1, 1], ["7", 1, 3], ["=1+1", 1, 5]]
+    data = md.Data.long(
+        save("id,t,y\n007,1,2\n7,1,3\n7,1,1\n=1+1,1,5\n"), id="id", time="t", values="y"
+    )
+    assert data.to_frame().to_numpy().tolist() == [
+        ["007", 1, 2],
+        ["7", 1, 1],
+        ["7", 1, 3],
+        ["=1+1", 1, 5],
+    ]
 
 
 def test_rows_without_ids_are_snapshots(save):
-    long = md.Data.long(save("t,y,on\n2,5,TRUE\n1,4,false\n1,3,false\n"), time="t", values="y", covariates="on")
+    long = md.Data.long(
+        save("t,y,on\n2,5,TRUE\n1,4,false\n1,3,false\n"), time="t", values="y", covariates="on"
+    )
     listed = md.Data.snapshots([(1, [4, 3], {"on": False}), (2, [5], {"on": True})])
     assert_frame_equal(long.to_frame(), listed.to_frame())
 
@@ -175,7 +194,9 @@ def test_select_and_split(save):
     with pytest.raises(ValueError, match="no individual 'c'"):
         data.select(individuals=["c"])
     parts = pd.concat([part.to_frame() for part in data.split(1, seed=3)])
-    assert_frame_equal(parts.sort_values(["individual", "time"], ignore_index=True), data.to_frame())
+    assert_frame_equal(
+        parts.sort_values(["individual", "time"], ignore_index=True), data.to_frame()
+    )
 
 
 def test_a_data_set_in_the_named_folder_is_checked(tmp_path, monkeypatch):

@@ -14,7 +14,12 @@ from pytest import approx
 import mmdode_lib as md
 from benchmarks import problems
 
-METHODS = [None, md.SGD(0.3, 300, 50, momentum=0.5), md.NaturalSGD(lambda k: 2 / (k + 4), 100, 50), md.Adam(0.02, 300, 50)]
+METHODS = [
+    None,
+    md.SGD(0.3, 300, 50, momentum=0.5),
+    md.NaturalSGD(lambda k: 2 / (k + 4), 100, 50),
+    md.Adam(0.02, 300, 50),
+]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -38,7 +43,9 @@ def test_the_pytorch_route_fits_too(decay, gradient):
     assert a == approx(b, rel=1e-5)
 
 
-@pytest.mark.parametrize(("kernel", "method"), [(md.Matern(0.5), None), (md.Energy(), md.Adam(0.02, 400, 100))])
+@pytest.mark.parametrize(
+    ("kernel", "method"), [(md.Matern(0.5), None), (md.Energy(), md.Adam(0.02, 400, 100))]
+)
 def test_a_users_kernel_is_used_as_it_is(decay, kernel, method):
     model, y, times = decay
     fit = md.fit(model, md.Data.trajectories(y, times), kernel=kernel, method=method)
@@ -54,7 +61,9 @@ def test_the_same_seed_gives_the_same_network():
 
 
 def test_s1_a_step_that_blows_up_is_rejected():
-    model = md.Model(lambda t, x, p: p.a * x**2, lambda p, draw: draw.uniform(0.9, 1), {"a": md.Positive(0.3)})
+    model = md.Model(
+        lambda t, x, p: p.a * x**2, lambda p, draw: draw.uniform(0.9, 1), {"a": md.Positive(0.3)}
+    )
     data = md.Data.trajectories(model.simulate([0.5, 1], 200, params={"a": 0.95}, seed=0), [0.5, 1])
     for method in None, md.NaturalSGD(1.0, 60, 100, max_step=2):
         assert md.fit(model, data, method=method).params["a"] == approx(0.95, rel=0.01)
@@ -66,7 +75,9 @@ def test_f1_a_constant_column_changes_nothing():
         {"r": md.Positive(1.0), "size": md.Positive(2.0)}, effects=lambda p, draw: {"own": draw.lognormal(p.r, 0.2)},
     )  # fmt: skip
     y = model.simulate(np.arange(6), 300, params={"r": 1.5, "size": 1.0}, seed=0)
-    a, b = (md.fit(model, md.Data.trajectories(y[:, first:], np.arange(first, 6))) for first in (0, 1))
+    a, b = (
+        md.fit(model, md.Data.trajectories(y[:, first:], np.arange(first, 6))) for first in (0, 1)
+    )
     assert a.params == approx(b.params, rel=1e-5)
     assert a.stderr == approx(b.stderr, rel=0.01)
 
@@ -74,7 +85,12 @@ def test_f1_a_constant_column_changes_nothing():
 def test_f3_only_a_sum_is_identifiable(decay):
     old, y, times = decay
     params = {"a": md.Positive(1.0), "b": md.Positive(0.2), "x0": md.Positive(1.0)}
-    model = md.Model(lambda t, x, p: -(p.a + p.b) * x, old.equations.initial, params, observe=old.equations.observe)
+    model = md.Model(
+        lambda t, x, p: -(p.a + p.b) * x,
+        old.equations.initial,
+        params,
+        observe=old.equations.observe,
+    )
     fit = md.fit(model, md.Data.trajectories(y, times))
     total = fit.derived(lambda p: p.a + p.b)
     assert abs(total.value - 0.5) < 4 * total.stderr < 0.04
@@ -101,7 +117,10 @@ def test_f4_workers_give_the_same_result(decay):
     data = md.Data.trajectories(y, times)
     alone = md.fit(model, data, starts=4)
     assert md.fit(model, data, starts=4, n_jobs=2).params == alone.params
-    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None), joblib.parallel_config("dask"):
+    with (
+        Client(n_workers=2, threads_per_worker=1, dashboard_address=None),
+        joblib.parallel_config("dask"),
+    ):
         assert md.fit(model, data, starts=4, n_jobs=-1).params == alone.params
         shared = alone.bootstrap(50, n_jobs=-1)
     assert_frame_equal(shared.confint(), alone.bootstrap(50).confint(), check_exact=True)
@@ -125,7 +144,10 @@ def test_f5_an_interrupted_fit_can_be_recovered(decay):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"data": md.Data.trajectories(np.ones((5, 2, 3)), [0, 1])}, "3 outputs, but the model has 2"),
+        (
+            {"data": md.Data.trajectories(np.ones((5, 2, 3)), [0, 1])},
+            "3 outputs, but the model has 2",
+        ),
         ({"start": {"thetta1": 1}}, "mean 'theta1'"),
         ({"data": md.Data.trajectories(np.ones((5, 2, 2)), [-1, 1])}, "before the model's t0"),
         ({"start": {"theta2": -1}}, "start of 'theta2' must lie"),
@@ -142,27 +164,38 @@ def test_f6_a_wrong_request_names_its_cause(experiment, options, message):
 
 def test_f7_failure_never_gives_a_confident_table(decay):
     model, y, times = decay
-    exploding = md.Model(lambda t, x, p: (1 + p.k) * x**2, lambda p, draw: 5.0, {"k": md.Positive(1.0)})
+    exploding = md.Model(
+        lambda t, x, p: (1 + p.k) * x**2, lambda p, draw: 5.0, {"k": md.Positive(1.0)}
+    )
     with pytest.raises(md.SolverError, match="cannot be solved from any"):
         md.fit(exploding, md.Data.trajectories(y, times))
     hopeless = md.fit(model, md.Data.trajectories(-5 - y, times))
     assert not hopeless.converged and "does not come near the data" in hopeless.summary()
     assert hopeless.confint().isna().all(axis=None)
-    hasty = md.fit(model, md.Data.trajectories(y, times), start={"x0": 2, "k": 0.6}, method=md.SGD(1e-4, 3, 20))
+    assert not md.fit(model, md.Data.trajectories(0 * y - 1, times)).converged
+    hasty = md.fit(
+        model, md.Data.trajectories(y, times), start={"x0": 2, "k": 0.6}, method=md.SGD(1e-4, 3, 20)
+    )
     assert not hasty.converged and "standard errors away" in hasty.reason
 
 
 def test_a_wrong_model_is_called_wrong(experiment, fitted):
-    wrong = md.fit(experiment.model, problems.schnakenberg(spread=0.25).data(0), start=experiment.truth)
+    wrong = md.fit(
+        experiment.model, problems.schnakenberg(spread=0.25).data(0), start=experiment.truth
+    )
     assert "does not fit" in wrong.summary() and "does not fit" not in fitted.summary()
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1.0, 1e6])
 def test_real_parameters_in_any_unit_match_the_textbook_error(scale):
-    model = md.Model(lambda t, x, p: 0, lambda p, draw: draw.normal(p.mean, scale), {"mean": md.Real(0.0)})
+    model = md.Model(
+        lambda t, x, p: 0, lambda p, draw: draw.normal(p.mean, scale), {"mean": md.Real(0.0)}
+    )
     y = scale * np.random.default_rng(0).normal(-3, 1, 400)
     fit = md.fit(model, md.Data.snapshots({0: y}))
-    assert 0.9 < fit.stderr["mean"] / (scale / 20) < 1.5  # it cannot beat the mean, and is not far behind
+    assert (
+        0.9 < fit.stderr["mean"] / (scale / 20) < 1.5
+    )  # it cannot beat the mean, and is not far behind
     assert abs(fit.params["mean"] - y.mean()) < 3 * fit.stderr["mean"]
 
 
@@ -176,19 +209,25 @@ def test_correlated_effects_are_recovered():
     )  # fmt: skip
     y = model.simulate([0, 1, 2, 4], 500, params={"mean": [1, -1], "cov": cov}, seed=0)
     fit = md.fit(model, md.Data.trajectories(y, [0, 1, 2, 4]))
-    assert (abs(fit.params["cov"] - cov) < 4 * fit.stderr["cov"]).all() and fit.stderr["cov"].max() < 0.015
+    assert (abs(fit.params["cov"] - cov) < 4 * fit.stderr["cov"]).all() and fit.stderr[
+        "cov"
+    ].max() < 0.015
 
 
 def test_a_model_without_randomness_fits_exact_data():
     model = md.Model(lambda t, x, p: -p.k * x, lambda p, draw: p.x0, {"k": md.Between(0.1, 0, 2)})
     x0, times = np.linspace(1, 2, 10), np.arange(1.0, 4.0)
-    fit = md.fit(model, md.Data.trajectories(np.outer(x0, np.exp(-times)), times, covariates={"x0": x0}))
+    fit = md.fit(
+        model, md.Data.trajectories(np.outer(x0, np.exp(-times)), times, covariates={"x0": x0})
+    )
     assert fit.converged and fit.params["k"] == approx(1, rel=1e-5)
 
 
 def test_derived_intervals_commute_with_monotone_functions(fitted):
     half_life = fitted.derived(lambda p: np.log(2) / p.theta2, level=0.9)
-    assert [half_life.high, half_life.low] == approx(np.log(2) / fitted.confint(0.9).loc["theta2"].to_numpy())
+    assert [half_life.high, half_life.low] == approx(
+        np.log(2) / fitted.confint(0.9).loc["theta2"].to_numpy()
+    )
 
 
 def test_the_bootstrap_agrees_with_the_sandwich(decay):
@@ -208,7 +247,9 @@ def test_outliers_are_named(decay):
 def test_names_stay_text_in_html_and_figures():
     name = "<script>$\\bad$"
     model = md.Model(lambda t, x, p: 0, lambda p, draw: draw.normal(p[name]), {name: md.Real(1.0)})
-    fit = md.fit(model, md.Data.snapshots({0: np.random.default_rng(0).normal(size=50)}, outputs=[name]))
+    fit = md.fit(
+        model, md.Data.snapshots({0: np.random.default_rng(0).normal(size=50)}, outputs=[name])
+    )
     assert "<script>" not in fit._repr_html_() and "&lt;script&gt;" in fit._repr_html_()
     for kind in "bands", "trace", "witness", "starts":
         figure = fit.plot(kind)
@@ -218,8 +259,12 @@ def test_names_stay_text_in_html_and_figures():
 
 
 def test_bands_follow_the_data(fitted):
-    median = next(line for line in fitted.plot().axes[0].lines if line.get_label() == "model median")
-    assert median.get_ydata()[-1] == approx(np.median(fitted.data.select(times=1).values[:, 0]), rel=0.02)
+    median = next(
+        line for line in fitted.plot().axes[0].lines if line.get_label() == "model median"
+    )
+    assert median.get_ydata()[-1] == approx(
+        np.median(fitted.data.select(times=1).values[:, 0]), rel=0.02
+    )
     plt.close("all")
 
 

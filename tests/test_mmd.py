@@ -23,7 +23,10 @@ FORMULAS = [
     (md.InverseMultiquadric(2.0), lambda x, y: (1 + cdist(x, y) ** 2 / 4) ** -0.5),
     (md.Energy(), lambda x, y: -cdist(x, y)),
     (md.Polynomial([1, 2, 0.5]), lambda x, y: 1 + 2 * x @ y.T + 0.5 * (x @ y.T) ** 2),
-    (Ladder(2.0, 2), lambda x, y: (np.exp(-(cdist(x, y) ** 2) / 8) + np.exp(-(cdist(x, y) ** 2) / 2)) / 2),
+    (
+        Ladder(2.0, 2),
+        lambda x, y: (np.exp(-(cdist(x, y) ** 2) / 8) + np.exp(-(cdist(x, y) ** 2) / 2)) / 2,
+    ),
     (UNIT + 2 * md.Energy(), lambda x, y: np.exp(-(cdist(x, y) ** 2) / 2) - 2 * cdist(x, y)),
     (UNIT * md.Polynomial([0, 1]), lambda x, y: np.exp(-(cdist(x, y) ** 2) / 2) * (x @ y.T)),
 ]
@@ -36,12 +39,17 @@ def test_values_and_gradients(kernel, formula, unbiased):
     rng = np.random.default_rng(0)
     x, y = rng.normal(1, 1, (70, 3)), rng.normal(0.5, 2, (45, 3))
     assert kernel(x, y).numpy() == approx(formula(x, y), abs=1e-10)
-    xx, yy = ((formula(z, z).sum() - unbiased * np.trace(formula(z, z))) / len(z) / (len(z) - unbiased) for z in (x, y))
+    xx, yy = (
+        (formula(z, z).sum() - unbiased * np.trace(formula(z, z))) / len(z) / (len(z) - unbiased)
+        for z in (x, y)
+    )
     pair = [torch.tensor(z, requires_grad=True) for z in (x, y)]
     found, plain = md.mmd2(*pair, kernel, unbiased), mmd2_in_blocks(*pair, kernel, unbiased)
     assert found.item() == approx(xx + yy - 2 * formula(x, y).mean(), abs=1e-10)
     assert plain.item() == approx(found.item(), abs=1e-10)
-    for a, b in zip(torch.autograd.grad(found, pair), torch.autograd.grad(plain, pair), strict=True):
+    for a, b in zip(
+        torch.autograd.grad(found, pair), torch.autograd.grad(plain, pair), strict=True
+    ):
         assert a.numpy() == approx(b.numpy(), abs=1e-10)
 
 
@@ -66,7 +74,9 @@ def test_k3_gradients_are_finite_at_zero_distance(kernel):
 
 def test_k4_float32_rows_far_from_the_origin():
     x, y = 0.5 * torch.arange(40.0), 0.5 * torch.arange(30.0) + 2
-    assert md.mmd2(x + 20_000, y + 20_000, UNIT).item() == approx(md.mmd2(x, y, UNIT).item(), abs=1e-13)
+    assert md.mmd2(x + 20_000, y + 20_000, UNIT).item() == approx(
+        md.mmd2(x, y, UNIT).item(), abs=1e-13
+    )
 
 
 def test_k5_ties_in_the_bandwidth():

@@ -11,7 +11,9 @@ from mmdode_lib.parameters import Point, Space
 
 
 def sample(function, declared=None, n=5000, **options):
-    return md.Model(lambda t, x, p: 0 * x, function, declared or {}).simulate([0], n, seed=0, **options)[:, 0]
+    return md.Model(lambda t, x, p: 0 * x, function, declared or {}).simulate(
+        [0], n, seed=0, **options
+    )[:, 0]
 
 
 @pytest.mark.parametrize(
@@ -30,7 +32,11 @@ def test_draws_follow_their_laws(function, law):
 
 def test_correlated_draws_have_their_covariance():
     cov = np.array([[1.0, 0.6, -0.2], [0.6, 2.0, 0.1], [-0.2, 0.1, 0.5]])
-    y = sample(lambda p, draw: draw.multivariate_normal([1, 2, 3], p.cov), {"cov": md.Covariance(cov)}, 40_000)
+    y = sample(
+        lambda p, draw: draw.multivariate_normal([1, 2, 3], p.cov),
+        {"cov": md.Covariance(cov)},
+        40_000,
+    )
     assert np.cov(y.T) == approx(cov, abs=4 * 2 * np.sqrt(2 / 40_000))
 
 
@@ -51,7 +57,9 @@ def test_draws_are_differentiable_in_their_arguments(gradient):
     def run(a):
         return sample(initial, {"a": np.ones(3)}, 3, params={"a": a}, gradient=gradient)
 
-    assert torch.autograd.gradcheck(run, torch.tensor([1.0, 0.5, 0.2], dtype=torch.float64, requires_grad=True))
+    assert torch.autograd.gradcheck(
+        run, torch.tensor([1.0, 0.5, 0.2], dtype=torch.float64, requires_grad=True)
+    )
 
 
 def test_noise_is_fresh_at_each_time_and_effects_are_not():
@@ -72,7 +80,12 @@ def test_constraints_round_trip_with_the_right_slopes():
     theta = space.flatten(space.gather(None))
     point, steps = Point(space, theta, space.to_free(theta)), 1e-6 * np.eye(space.free_size)
     assert point.theta == approx(theta)
-    slopes = np.array([point.moved(point.free + h).theta - point.moved(point.free - h).theta for h in steps]) / 2e-6
+    slopes = (
+        np.array(
+            [point.moved(point.free + h).theta - point.moved(point.free - h).theta for h in steps]
+        )
+        / 2e-6
+    )
     assert point.push(np.eye(space.free_size)) == approx(slopes, abs=1e-8)
     assert point.pull(np.eye(space.size)) == approx(slopes.T, abs=1e-8)
 
@@ -83,9 +96,18 @@ def test_constraints_round_trip_with_the_right_slopes():
         (lambda: md.Positive(0), "between 0.0 and inf"),
         (lambda: md.Between(3, 0, 1), "between 0.0 and 1.0"),
         (lambda: md.Covariance([[1, 2], [2, 1]]), "positive definite"),
-        (lambda: md.Model(lambda t, x, p: (1, 2), lambda p, d: 0, {}).simulate([1], 1), "2 values.*1 states"),
-        (lambda: md.Model(lambda t, x, p: p.rat, lambda p, d: 0, {"rate": 1}).simulate([1], 1), "mean 'rate'"),
-        (lambda: md.models.schnakenberg().simulate([1], 1, params={"theta5": 1}), "no parameter 'theta5'"),
+        (
+            lambda: md.Model(lambda t, x, p: (1, 2), lambda p, d: 0, {}).simulate([1], 1),
+            "2 values.*1 states",
+        ),
+        (
+            lambda: md.Model(lambda t, x, p: p.rat, lambda p, d: 0, {"rate": 1}).simulate([1], 1),
+            "mean 'rate'",
+        ),
+        (
+            lambda: md.models.schnakenberg().simulate([1], 1, params={"theta5": 1}),
+            "no parameter 'theta5'",
+        ),
         (lambda: md.models.schnakenberg().simulate([-1], 1), "before the model's t0"),
         (lambda: md.models.schnakenberg().simulate([1], 0), "n must be"),
         (lambda: md.models.schnakenberg().simulate([1], 1, gradient="back"), "'adjoint'"),

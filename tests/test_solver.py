@@ -36,7 +36,9 @@ def test_s1_blow_up_names_its_time(build):
 def test_s2_only_the_failed_row_holds_nan(gradient):
     model = md.Model(lambda t, x, p: p.a * x**2, lambda p, draw: p.x0, {"a": 1.0})
     starts, a = np.where(np.arange(64) == 20, 2.0, 0.1), leaf(1.0)
-    y = model.simulate([1.0], 64, params={"a": a}, covariates={"x0": starts}, on_failure="nan", gradient=gradient)
+    y = model.simulate(
+        [1.0], 64, params={"a": a}, covariates={"x0": starts}, on_failure="nan", gradient=gradient
+    )
     assert y.isnan().ravel().tolist() == (starts == 2).tolist()
     assert y[starts < 1].detach().numpy() == approx(1 / 9, rel=1e-6)
     assert torch.autograd.grad(y.nansum(), a)[0].item() == approx(63 / 81, rel=1e-5)
@@ -73,7 +75,9 @@ def test_s7_times_in_the_callers_order(build, gradient, times):
     y = model.simulate(times, 1, params={"x0": x0}, gradient=gradient).ravel()
     expected, weights = np.exp(-np.array(times)), torch.arange(1.0, len(times) + 1).double()
     assert y.tolist() == approx(expected, rel=1e-5)
-    assert torch.autograd.grad(y @ weights, x0)[0].item() == approx(expected @ weights.numpy(), rel=1e-5)
+    assert torch.autograd.grad(y @ weights, x0)[0].item() == approx(
+        expected @ weights.numpy(), rel=1e-5
+    )
 
 
 def test_s8_a_switch_in_time_points_to_jumps():
@@ -107,7 +111,9 @@ def test_jumps_at_individual_times_match_finite_differences(gradient):
     )  # fmt: skip
 
     def total(lag):
-        return model.simulate([1, 2, 4], 20, params={"lag": lag}, seed=0, rtol=1e-10, gradient=gradient).sum()
+        return model.simulate(
+            [1, 2, 4], 20, params={"lag": lag}, seed=0, rtol=1e-10, gradient=gradient
+        ).sum()
 
     lag = leaf(0.7)
     expected = (total(0.7 + 1e-6) - total(0.7 - 1e-6)).item() / 2e-6
@@ -117,7 +123,9 @@ def test_jumps_at_individual_times_match_finite_differences(gradient):
 @pytest.mark.parametrize("size", [1e-9, 1.0, 1e9])
 def test_s10_accuracy_does_not_depend_on_scale(build, gradient, size):
     model = build(
-        lambda t, x, p: (p.k * x[1] - 0.3 * x[0], -p.k * x[1]), lambda p, draw: (0, size), {"k": 2.0}
+        lambda t, x, p: (p.k * x[1] - 0.3 * x[0], -p.k * x[1]),
+        lambda p, draw: (0, size),
+        {"k": 2.0},
     )
     k = leaf(2.0)
     exact = size * k / (k - 0.3) * (math.exp(-0.3 * 3) - torch.exp(-k * 3))
@@ -152,7 +160,9 @@ def test_s12_a_changed_global_is_used():
 
 
 def forced_hill(t, x, k, lib):
-    return k[0] * x[1] ** k[2] / (1 + x[1] ** k[2]) - x[0] * lib.exp(-t), lib.sin(k[1] * t) * x[0] - 0.2 * x[1] + 1
+    return k[0] * x[1] ** k[2] / (1 + x[1] ** k[2]) - x[0] * lib.exp(-t), lib.sin(k[1] * t) * x[
+        0
+    ] - 0.2 * x[1] + 1
 
 
 def predator_prey(t, x, k, lib):
@@ -168,7 +178,9 @@ def test_gradients_match_scipys_finite_differences(build, gradient, field):
     times, values, weights = [0.4, 1.1, 2.0], np.array([1.3, 0.8, 1.7]), np.array([1.0, -2.0, 0.7])
 
     def cost(k):
-        solved = solve_ivp(field, (0, 2), [k[1], 1.0], "DOP853", times, args=(k, np), rtol=1e-13, atol=1e-13)
+        solved = solve_ivp(
+            field, (0, 2), [k[1], 1.0], "DOP853", times, args=(k, np), rtol=1e-13, atol=1e-13
+        )
         return weights @ (solved.y[0] * k[0]) ** 2
 
     model = build(
@@ -176,7 +188,9 @@ def test_gradients_match_scipys_finite_differences(build, gradient, field):
         observe=lambda t, x, p, draw: x[0] * p.k[0],
     )  # fmt: skip
     k = leaf(values)
-    found = model.simulate(times, 1, params={"k": k}, gradient=gradient, rtol=1e-9).ravel() ** 2 @ torch.tensor(weights)
+    found = model.simulate(
+        times, 1, params={"k": k}, gradient=gradient, rtol=1e-9
+    ).ravel() ** 2 @ torch.tensor(weights)
     assert found.item() == approx(cost(values), rel=1e-7)
     expected = [(cost(values + h) - cost(values - h)) / 2e-5 for h in 1e-5 * np.eye(3)]
     assert torch.autograd.grad(found, k)[0].tolist() == approx(expected, rel=1e-6)
@@ -199,11 +213,16 @@ def van_der_pol(t, x, k):
 
 @pytest.mark.parametrize(
     ("field", "k", "start", "times"),
-    [(robertson, 0.04, (1, 0, 0), np.geomspace(1e-3, 1e5, 9)), (van_der_pol, 1000.0, (2, 0), [500, 1200, 2000, 3000])],
+    [
+        (robertson, 0.04, (1, 0, 0), np.geomspace(1e-3, 1e5, 9)),
+        (van_der_pol, 1000.0, (2, 0), [500, 1200, 2000, 3000]),
+    ],
 )
 def test_stiff_systems_match_radau(gradient, field, k, start, times):
     def radau(k):
-        return solve_ivp(field, (0, times[-1]), start, "Radau", times, args=(k,), rtol=1e-9, atol=1e-15).y.T
+        return solve_ivp(
+            field, (0, times[-1]), start, "Radau", times, args=(k,), rtol=1e-9, atol=1e-15
+        ).y.T
 
     model = md.Model(lambda t, x, p: field(t, x, p.k), lambda p, draw: start, {"k": k})
     assert model.simulate(times, 1)[0].numpy() == approx(radau(k), rel=1e-4, abs=0)
@@ -212,13 +231,17 @@ def test_stiff_systems_match_radau(gradient, field, k, start, times):
 
 
 def test_the_pytorch_route_refuses_jumps_by_name():
-    model = md.Model(lambda t, x, p: torch.special.i0(x), lambda p, draw: 0.0, {}, jumps=lambda p: [(1, 1)])
+    model = md.Model(
+        lambda t, x, p: torch.special.i0(x), lambda p, draw: 0.0, {}, jumps=lambda p: [(1, 1)]
+    )
     with pytest.raises(ValueError, match="`jumps` needs the compiled solver.*i0"):
         model.simulate([0.1], 1)
 
 
 def test_geometric_brownian_motion_has_itos_moments(gradient):
-    model = md.Model(lambda t, x, p: 0.3 * x, lambda p, draw: 1.0, {"s": 0.5}, diffusion=lambda t, x, p: p.s * x)
+    model = md.Model(
+        lambda t, x, p: 0.3 * x, lambda p, draw: 1.0, {"s": 0.5}, diffusion=lambda t, x, p: p.s * x
+    )
     s, n = leaf(0.5), 20_000
     logs = model.simulate([1.0, 2.0], n, params={"s": s}, seed=0, gradient=gradient)[:, 1, 0].log()
     error = 4 * math.sqrt(2 / n)
@@ -228,7 +251,10 @@ def test_geometric_brownian_motion_has_itos_moments(gradient):
 
 
 def test_the_default_noise_step_leaves_no_visible_bias():
-    y, t = problems.ornstein_uhlenbeck().simulate(0, 40_000)[..., 0], problems.ornstein_uhlenbeck().times
+    y, t = (
+        problems.ornstein_uhlenbeck().simulate(0, 40_000)[..., 0],
+        problems.ornstein_uhlenbeck().times,
+    )
     sd = np.sqrt(0.25 / 3 * (1 - np.exp(-3 * t)))
     assert (abs(y.mean(0) - 2 * (1 - np.exp(-1.5 * t))) < 4 * sd / 200).all()
     assert y.std(0) == approx(sd, rel=4 / math.sqrt(80_000))
@@ -251,7 +277,9 @@ def test_a_switch_on_the_state_has_no_gradient_but_a_kink_has(gradient):
     with pytest.raises(ValueError, match="switches abruptly"):
         slope(model(lambda t, x, p: torch.where(x > 1, -p.k, -0.1)), [2.0], "k", 1.0, gradient)
     kinked = model(lambda t, x, p: -p.k * torch.where(x > 1, 1.0, x))
-    assert slope(kinked, [2.0], "k", 1.0, gradient, rtol=1e-9) == approx((1 / math.e, -2 / math.e), rel=1e-5)
+    assert slope(kinked, [2.0], "k", 1.0, gradient, rtol=1e-9) == approx(
+        (1 / math.e, -2 / math.e), rel=1e-5
+    )
 
 
 def test_runaway_requests_are_refused():
@@ -260,7 +288,9 @@ def test_runaway_requests_are_refused():
         model.simulate([1e3], 1)
     with pytest.raises(md.TooLarge, match="GiB"):
         model.simulate(np.arange(1000), 10**8)
-    huge = md.Model(lambda t, x, p: -torch.ones(300, 300) @ x.sin(), lambda p, draw: torch.ones(300), {})
+    huge = md.Model(
+        lambda t, x, p: -torch.ones(300, 300) @ x.sin(), lambda p, draw: torch.ones(300), {}
+    )
     assert "scalar operations" in huge.route()
 
 

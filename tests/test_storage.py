@@ -15,14 +15,21 @@ from benchmarks import problems
 def test_a_loaded_fit_answers_like_the_original(fitted, tmp_path):
     fitted.save(tmp_path / "fit")
     loaded = md.load(tmp_path / "fit", fitted.model)
-    assert (loaded.params, loaded.stderr, repr(loaded)) == (fitted.params, fitted.stderr, repr(fitted))
+    assert (loaded.params, loaded.stderr, repr(loaded)) == (
+        fitted.params,
+        fitted.stderr,
+        repr(fitted),
+    )
     assert_frame_equal(loaded.history, fitted.history)
     assert_frame_equal(loaded.data.to_frame(), fitted.data.to_frame())
     assert loaded.test(19).null.tolist() == fitted.test(19).null.tolist()
 
 
 def test_networks_and_composite_kernels_survive(tmp_path):
-    data, kernel = md.Data.snapshots({1: problems.mixture(0, 100)}), md.Gaussian(1.0) + 2 * md.Matern(3.0, 1.5)
+    data, kernel = (
+        md.Data.snapshots({1: problems.mixture(0, 100)}),
+        md.Gaussian(1.0) + 2 * md.Matern(3.0, 1.5),
+    )
     fit = md.fit(md.models.neural_ode(2), data, method=md.Adam(0.1, 5, 20), kernel=kernel)
     fit.save(tmp_path / "fit.npz")
     loaded = md.load(tmp_path / "fit.npz", md.models.neural_ode(2, seed=9))
@@ -45,7 +52,12 @@ def test_bad_files_name_their_cause(fitted, decay, tmp_path):
         md.load(path, decay[0])
     whole = path.read_bytes()
     middle = len(whole) // 2
-    for damaged in b"", b"id,time\n", whole[:middle], whole[:middle] + b"\xff" * 8 + whole[middle + 8 :]:
+    for damaged in (
+        b"",
+        b"id,time\n",
+        whole[:middle],
+        whole[:middle] + b"\xff" * 8 + whole[middle + 8 :],
+    ):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match="damaged"):
             md.load(path, fitted.model)

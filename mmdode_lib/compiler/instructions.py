@@ -7,6 +7,7 @@ because the C library's versions take one number at a time. Rarer functions do c
 import math
 import struct
 from functools import cache
+from typing import Any
 
 from numpy.polynomial import Chebyshev, Polynomial
 
@@ -17,7 +18,7 @@ _COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq"}
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor", "copysign": "copysign"}
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-_EXPM1_OVER_R = (  # Taylor's series, economised for |r| ≤ log(2)/2
+_EXPM1_OVER_R: Any = (  # Taylor's series, economised for |r| ≤ log(2)/2
     Polynomial([1 / math.factorial(k) for k in range(1, 16)])
     .convert((-0.3466, 0.3466), Chebyshev)
     .truncate(10)

@@ -89,7 +89,9 @@ def _strip_product(rows: int) -> Any:
         spread = ir.VectorType(ir.IntType(32), LANES)(None)
         for first in range(0, TILE // LANES, across):
             columns = range(first, first + across)
-            out = {(r, v): at(c, vector, (c_row, r), (width, v)) for r in range(rows) for v in columns}
+            out = {
+                (r, v): at(c, vector, (c_row, r), (width, v)) for r in range(rows) for v in columns
+            }
             sums = {
                 key: cgutils.alloca_once_value(
                     builder, builder.select(adding, builder.load(p, align=8), vector(None))
@@ -98,7 +100,9 @@ def _strip_product(rows: int) -> Any:
             }
             with cgutils.for_range(builder, depth) as loop:
                 k = loop.index
-                right = {v: builder.load(at(b, vector, (b_row, k), (width, v)), align=8) for v in columns}
+                right = {
+                    v: builder.load(at(b, vector, (b_row, k), (width, v)), align=8) for v in columns
+                }
                 for r in range(rows):
                     left = builder.load(at(a, ir.DoubleType(), (a_row, r), (a_step, k)))
                     left = builder.insert_element(vector(None), left, ir.IntType(32)(0))

@@ -30,7 +30,9 @@ def is_continuous(outputs: Sequence[Node], inputs: Sequence[Node]) -> bool:
         changed = sorted(dependents(order, [side]), key=lambda n: n.index)
         off, on = (_evaluate(changed, base, {side: base[threshold], switch: v}) for v in (0.0, 1.0))
         with np.errstate(invalid="ignore"):
-            if any(np.any(abs(on[n] - off[n]) > 1e-9 * (abs(on[n]) + abs(base[n]))) for n in outputs):
+            if any(
+                np.any(abs(on[n] - off[n]) > 1e-9 * (abs(on[n]) + abs(base[n]))) for n in outputs
+            ):
                 return False
     return True
 

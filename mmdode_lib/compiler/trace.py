@@ -53,6 +53,7 @@ class Tracer(TorchDispatchMode):
         super().__init__()
         self.graph = Graph()
         self.obstacle: str | None = None
+        self.assigns = False  # whether any tensor is changed in place
         self._rules = lowering.rules(self.graph)
         self._shadows: dict[int, tuple[torch.Tensor, np.ndarray]] = {}
         self._counts: dict[str, int] = {}
@@ -137,6 +138,7 @@ class Tracer(TorchDispatchMode):
             if result is not NotImplemented:
                 return result
         if in_place:
+            self.assigns = True
             self._shadow(args[0])
         result = func(*args, **kwargs)
         self._record(func, name, args, kwargs, tensors, result)
@@ -167,7 +169,7 @@ class Tracer(TorchDispatchMode):
         if name in ("mm", "addmm", "mv", "addmv"):  # the zeros of a matrix cost next to nothing
             work = max(t.numel() for t in args[-2:]) // 25
             if work < MAX_NODES:
-                used = [np.count_nonzero(self._indices(t)) * result.numel() for t in args[-2:]]
+                used = [int(np.count_nonzero(self._indices(t))) * result.numel() for t in args[-2:]]
                 work = 2 * min(used[0] // len(args[-2]), used[1] * len(args[-2]) // result.numel())
         if len(self.graph.nodes) + work > MAX_NODES:
             raise NotImplementedError(f"it has more than {MAX_NODES:,} scalar operations")

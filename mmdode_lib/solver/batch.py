@@ -38,7 +38,9 @@ def sobol_normals(rng: np.random.Generator, scrambles: int) -> Normals:
         bits = points ^ rng.integers(2**30, size=(designs, 1, scrambles, size))
         rest = bits[..., _SOBOL_DIMENSIONS:]
         rng.permuted(rest, axis=1, out=rest)
-        return special.ndtri((bits.reshape(designs, len(points[0]) * scrambles, size)[:, :n] + 0.5) / 2**30)
+        return special.ndtri(
+            (bits.reshape(designs, len(points[0]) * scrambles, size)[:, :n] + 0.5) / 2**30
+        )
 
     return normals
 
@@ -74,7 +76,9 @@ def draw_batch(
     _resample(e, blueprint.each_time)
     for i in range(designs if wiener else 0):
         widths = np.repeat(np.diff(times[i], prepend=blueprint.equations.t0) / pieces[i], pieces[i])
-        w[i * n : (i + 1) * n, : len(widths)] /= np.sqrt(np.where(widths > 0, widths, np.inf))[:, None]
+        w[i * n : (i + 1) * n, : len(widths)] /= np.sqrt(np.where(widths > 0, widths, np.inf))[
+            :, None
+        ]
     return Batch(inputs.reshape(total, 1, inputs.shape[2]), times, pieces, e, w)
 
 

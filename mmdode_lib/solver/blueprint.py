@@ -71,7 +71,7 @@ class Blueprint:
                 self.observed = tracer.nodes(equations.measure(t, x, p, self.each_time))
             with _inside("jumps"):
                 self.jumps = [tracer.nodes(event) for event in equations.events(p, len(x))]
-        self.obstacle = tracer.obstacle
+        self.obstacle, self.assigns = tracer.obstacle, tracer.assigns
         self._varying = self.field + noise
         if not is_continuous(self._varying, [self.graph.leaf("t")]):
             raise ValueError(

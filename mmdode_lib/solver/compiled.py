@@ -81,7 +81,13 @@ class Compiled(Engine):
                 statuses.add(status := driver.run(first, last, code, sizes, *arguments))
                 return status != driver.DONE
 
-            kind = id(code), len(directions), weights.shape[1:], batch.w.shape[1], batch.times[0, -1]
+            kind = (
+                id(code),
+                len(directions),
+                weights.shape[1:],
+                batch.w.shape[1],
+                batch.times[0, -1],
+            )
             spread(work, -(-len(report) // LANES), kind)
             return driver.NEEDS_IMPLICIT not in statuses
 

@@ -98,7 +98,9 @@ def run(
         if status != DONE:
             return status
         if len(gradient):
-            _backward(begin, code[1], shape, theta, e, w, weights, gradient, report, work, tape, length)
+            _backward(
+                begin, code[1], shape, theta, e, w, weights, gradient, report, work, tape, length
+            )
     return DONE
 
 
@@ -160,7 +162,11 @@ def _forward(
 
         if kind == JUMP:
             for lane in range(LANES):
-                j = np.argmin(agenda[lane]) if due[lane] <= t[lane] and not failed[lane] else -1
+                j = (
+                    int(np.argmin(agenda[lane]))
+                    if due[lane] <= t[lane] and not failed[lane]
+                    else -1
+                )
                 jump[lane], agenda[lane, j] = j, np.inf
                 due[lane] = agenda[lane].min()
                 _choose_jump(q, 0, d, lane, j)
@@ -198,7 +204,9 @@ def _forward(
                     if method == IMPLICIT:
                         stiff |= reach * h[lane] > step
                     else:
-                        stiff |= reach > 1.5 and 300 * step < times[-1] - t[lane] and 4 * step < width
+                        stiff |= (
+                            reach > 1.5 and 300 * step < times[-1] - t[lane] and 4 * step < width
+                        )
                 else:
                     h[lane] = step * factor if step > 0 else h[lane]
                     aux[_H + lane], arrived = 0.0, step == 0
@@ -213,7 +221,9 @@ def _forward(
                         failed[lane] = TOO_MANY_STEPS
             attempts += 1
             evidence = evidence + 3 if stiff == (method == EXPLICIT) else max(evidence - 1, 0)
-            if evidence > 30 or (method == EXPLICIT and attempts % 5000 == 0 and 4 * h.min() < width):
+            if evidence > 30 or (
+                method == EXPLICIT and attempts % 5000 == 0 and 4 * h.min() < width
+            ):
                 if code[IMPLICIT, 0] == 0:
                     return NEEDS_IMPLICIT, tape, 0
                 if code[IMPLICIT, 0] != UNAVAILABLE:
@@ -308,7 +318,9 @@ def _backward(
         row = begin + lane if len(gradient) == len(report) else begin // LANES
         for j in range(count):
             for i in range(len(theta)):
-                value = 0.0 if report[begin + lane, 0] else found[(j * len(theta) + i) * LANES + lane]
+                value = (
+                    0.0 if report[begin + lane, 0] else found[(j * len(theta) + i) * LANES + lane]
+                )
                 gradient[row, j, i] = value + (gradient[row, j, i] if lane else 0.0)
     keep(work)
     keep(tape)

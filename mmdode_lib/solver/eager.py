@@ -1,7 +1,7 @@
 """The PyTorch route, on torchdiffeq, for smooth non-stiff ODEs that cannot be compiled."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.func import jvp, vmap
+from torch.overrides import TorchFunctionMode
 
 from ..compiler.trace import in_float64
 from ..draws import Draw
@@ -85,7 +86,13 @@ class Eager(Engine):
         pending = [slice(*pair) for pair in pairwise(cuts)][::-1]
         while pending:
             rows = pending.pop()
-            arrays = theta, directions, batch.inputs[rows, 0], batch.e[rows], batch.times[rows.start // each]
+            arrays = (
+                theta,
+                directions,
+                batch.inputs[rows, 0],
+                batch.e[rows],
+                batch.times[rows.start // each],
+            )
             try:
                 with _running(self._blueprint.device):
                     work(_Cohort(self._blueprint, options, *map(self._tensor, arrays)), rows)
@@ -123,6 +130,19 @@ def _running(device: torch.device) -> Iterator[None]:
                 yield
 
 
+class _Writable(TorchFunctionMode):
+    """Gives each individual its own ``torch.zeros(n)``, since vmap cannot write into a shared one."""
+
+    def __init__(self, batched: Tensor) -> None:
+        super().__init__()
+        self.batched = batched
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        fresh = func in (torch.zeros, torch.ones, torch.empty, torch.full)
+        return result + self.batched.new_zeros((), dtype=result.dtype) if fresh else result
+
+
 def _draw_from(numbers: Tensor) -> Draw:
     draw: Draw = Draw(lambda count: numbers[draw.count - count : draw.count])
     return draw
@@ -145,7 +165,9 @@ class _Cohort:
         def one(inputs: Tensor, *own: Tensor) -> Tensor:
             draw = _draw_from(inputs)
             known = shared | self.blueprint.given.named(inputs[self.blueprint.once.count :])
-            return function(Names(known | self.equations.draw_effects(known, draw)), draw, *own)
+            with _Writable(inputs) if self.blueprint.assigns else nullcontext():
+                p = Names(known | self.equations.draw_effects(known, draw))
+                return function(p, draw, *own)
 
         return vmap(one)(self.inputs, *rows)
 
@@ -157,7 +179,7 @@ class _Cohort:
         if len(self.directions) == 1:
             return torch.stack(jvp(function, point, (self.directions[0], z[1])))
         along = vmap(lambda *v: jvp(function, point, v), out_dims=(None, 0))  # type: ignore[arg-type]
-        value, changes = along(self.directions, z[1:])
+        value, changes = along(self.directions, z[1:])[:2]
         return torch.cat([value[None], changes])
 
     def _start(self) -> Tensor:
@@ -176,7 +198,9 @@ class _Cohort:
 
         return self._batched(measure, theta, x, self.e[:, index])
 
-    def _advance(self, z: Tensor, begin: float, end: float, atol: Tensor, into: _Trajectory) -> Tensor:
+    def _advance(
+        self, z: Tensor, begin: float, end: float, atol: Tensor, into: _Trajectory
+    ) -> Tensor:
         from torchdiffeq import odeint
 
         before = len(into.steps)
@@ -194,7 +218,9 @@ class _Cohort:
         first = min(0.05 * float(self.times[-1] - self.t0), end - begin)
         settings = {"norm": lambda r: r.abs().max(), "first_step": first, "step_t": stops[1:]}
         try:
-            return odeint(rate, z, stops, rtol=self.options.rtol / 4, atol=atol, options=settings)[-1]
+            return odeint(rate, z, stops, rtol=self.options.rtol / 4, atol=atol, options=settings)[
+                -1
+            ]
         except AssertionError:  # how torchdiffeq reports an underflow of the step, or infinity
             raise _Failure(driver.STALLED, max([begin, *into.steps])) from None
 
@@ -203,7 +229,11 @@ class _Cohort:
         from torchdiffeq import odeint
 
         stops = self.times.new_tensor(marks)
-        settings = {"norm": lambda r: r.new_zeros(()), "first_step": 2 * (marks[-1] - marks[0]), "step_t": stops[1:]}
+        settings = {
+            "norm": lambda r: r.new_zeros(()),
+            "first_step": 2 * (marks[-1] - marks[0]),
+            "step_t": stops[1:],
+        }
         return odeint(self._rate, z, stops[[0, -1]], options=settings)[-1]
 
     def trajectory(self) -> _Trajectory:
@@ -212,7 +242,9 @@ class _Cohort:
             raise _Failure(driver.BAD_START, t)
         reach = (self.times[-1] - t) * self._rate(self.t0, z[:1].expand_as(z).clone())[0].abs()
         scale = torch.where(z[0] != 0, z[0].abs(), 1e-2 * reach)
-        least = torch.where(scale > 0, scale, torch.inf).amin(1, keepdim=True).nan_to_num(posinf=1e-9)
+        least = (
+            torch.where(scale > 0, scale, torch.inf).amin(1, keepdim=True).nan_to_num(posinf=1e-9)
+        )
         atol = 1e-4 * self.options.rtol * torch.where(scale > 0, scale, 1e-2 * least)
         atol, found = atol + self.theta.new_tensor(self.options.atol), _Trajectory({t: z}, [])
         for end in self.times.tolist():
@@ -223,13 +255,17 @@ class _Cohort:
 
     def observations(self, states: dict[float, Tensor]) -> Tensor:
         seen = [
-            self._lifted(partial(self._measure, i), states[t]) for i, t in enumerate(self.times.tolist())
+            self._lifted(partial(self._measure, i), states[t])
+            for i, t in enumerate(self.times.tolist())
         ]
         return torch.stack(seen, 2).transpose(0, 1)
 
     def gradient(self, trajectory: _Trajectory, weights: Tensor) -> Tensor:
         """Backpropagate through one stretch between checkpoints at a time."""
-        states, self.directions = {t: z[:1] for t, z in trajectory.checkpoints.items()}, self.directions[:0]
+        states, self.directions = (
+            {t: z[:1] for t, z in trajectory.checkpoints.items()},
+            self.directions[:0],
+        )
         self.theta = self.theta.clone().requires_grad_()
         marks, total = sorted(states), torch.zeros_like(self.theta)
         adjoint = torch.zeros_like(states[marks[0]])
@@ -240,7 +276,9 @@ class _Cohort:
                 if begin is None:
                     after = self._start()
                 else:
-                    after = self._replay(z, [*(t for t in trajectory.steps if begin <= t < end), end])
+                    after = self._replay(
+                        z, [*(t for t in trajectory.steps if begin <= t < end), end]
+                    )
                 cost = (after * adjoint).sum() + 0 * (z.sum() + self.theta.nan_to_num().sum())
                 for i in (self.times == end).nonzero().ravel().tolist():
                     cost = cost + (weights[:, i] * self._measure(i, self.theta, after[0])).sum()

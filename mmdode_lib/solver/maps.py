@@ -86,7 +86,9 @@ class Maps:
         if step:
             tolerances, once["peak"] = self._tolerances(step)
             weights = [1 / tolerance for tolerance in tolerances]
-            ratios = [abs(e) * w + (n - n) for e, w, n in zip(step.error, weights, out, strict=True)]
+            ratios = [
+                abs(e) * w + (n - n) for e, w, n in zip(step.error, weights, out, strict=True)
+            ]
             once |= {"ratio": [_largest(ratios)], "stiffness": [step.stiffness(weights)]}
         if variant == "value":
             return Program(self.places, once)

@@ -23,7 +23,9 @@ def choose_step(
     """
     if not blueprint.wiener or times[-1] == blueprint.equations.t0:
         return None
-    return _pilot(blueprint, engine, *(tuple(a.tolist()) for a in (theta, times, given)), individuals)
+    return _pilot(
+        blueprint, engine, *(tuple(a.tolist()) for a in (theta, times, given)), individuals
+    )
 
 
 @lru_cache(maxsize=8)

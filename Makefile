@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: figures test lint lab bench studies
+
+figures: .venv/installed
+	$(BIN)/python notebooks/support.py
+
+test: .venv/installed
+	$(BIN)/pytest tests mmdode_lib notebooks --nbval-lax --nbval-current-env --nbval-cell-timeout=900
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+lab: .venv/installed
+	$(BIN)/jupyter lab notebooks
+
+bench: .venv/installed
+	$(BIN)/pip install -q -c requirements.txt -e '.[bench]'
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.kernels
+	$(BIN)/python -m benchmarks.calls
+
+studies: .venv/installed
+	$(BIN)/python -m benchmarks.thesis
+	$(BIN)/python -m benchmarks.inference
+	$(BIN)/python -m benchmarks.open_problems
+
+# torch goes first and alone, so that pip's own settings decide which build it is.
+.venv/installed: requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q $$(grep '^torch==' requirements.txt)
+	$(BIN)/pip install -q -r requirements.txt -e .
+	touch $@
