@@ -16,6 +16,7 @@ from .parameters import Point
 from .problem import Draws, Frame
 
 _METRIC_DRAWS = 256  # of each group; the metric only steers, so it needs few
+_UNBIASED_METRIC_DRAWS = 2048
 _DATA_BLOCK = 2048  # the data–data term pairs rows within blocks, so its cost is linear
 
 
@@ -130,7 +131,7 @@ class Evaluation:
         return self.draws.gather(self.jacobians, index, self.objective.frames[index], True, most)
 
     def _metric_terms(self, index: int, changes: list[np.ndarray], unbiased: bool) -> tuple:
-        most, kernel = None if unbiased else _METRIC_DRAWS, self.objective.kernel
+        most, kernel = _UNBIASED_METRIC_DRAWS if unbiased else _METRIC_DRAWS, self.objective.kernel
         rows = _sources(
             self.parts[index].rows.points[:, :most], self.draws.scrambles if unbiased else 1
         )

@@ -1,6 +1,8 @@
 """Figures, in one style with colours that colour-blind readers can tell apart."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -33,7 +35,15 @@ def panels(
     for axes in grid.flat[:count]:
         axes.spines[["top", "right"]].set_visible(False)
         axes.set_prop_cycle(color=COLOURS)
+    vars(figure)["_ipython_display_"] = partial(_display_once, figure)
     return figure, grid.ravel()[:count]
+
+
+def _display_once(figure: Figure) -> None:
+    """A notebook would show a returned figure twice: as the cell's value, and as an open figure."""
+    del vars(figure)["_ipython_display_"]
+    import_module("IPython.display").display(figure)
+    plt.close(figure)
 
 
 def _name(axes: Any, x: str = "", y: str = "", title: str = "") -> None:
