@@ -16,6 +16,7 @@ from .parameters import as_array
 
 _MISSING = ["", ".", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null"]
 _TRUTH = {"true": "1", "false": "0"}
+_SUMMARIES = {"total", "grand total", "subtotal", "sum", "mean", "average", "median", "stdev"}
 _TITLE_LINES = 200
 
 
@@ -80,10 +81,12 @@ class _Table:
             raise ValueError(f"Columns {[i + 1 for i in found]} are all called {name!r}.")
         return found[0]
 
-    def text(self, column: int) -> pd.Series:
+    def text(self, column: int, minus: str = "−") -> pd.Series:
         """The cells without outer spaces, and empty where they are missing."""
         codes, distinct = pd.factorize(self.cells[column])
-        texts = np.array([*(str(cell).strip() for cell in distinct), ""], object)
+        texts = np.array(
+            [*(str(cell).strip().replace("−", minus) for cell in distinct), ""], object
+        )
         texts[pd.Series(texts, dtype=object).isin(_MISSING)] = ""
         return pd.Series(texts[codes], dtype=object)
 
@@ -100,7 +103,9 @@ class _Table:
         columns = [*columns, *covariates]
         found = np.empty((len(self.cells), len(columns)))
         texts = {
-            i: self.text(c) for i, c in enumerate(columns) if self.cells[c].dtype.kind not in "biuf"
+            i: self.text(c, minus="-")
+            for i, c in enumerate(columns)
+            if self.cells[c].dtype.kind not in "biuf"
         }
         mark = self._decimal_mark({columns[i]: text for i, text in texts.items()})
         for i, column in enumerate(columns):
@@ -211,6 +216,10 @@ def _read_sheet(path: Any, names: Sequence[Any], sheet: str | int | None) -> pd.
 def _ids(text: Any) -> tuple[np.ndarray, np.ndarray]:
     """The distinct ids, ascending, and each row's. They are integers only if nothing is lost."""
     codes, distinct = pd.factorize(np.asarray(text, object))
+    for name in filter(lambda name: name.casefold().rstrip(":") in _SUMMARIES, distinct):
+        raise ValueError(
+            f"The id {name!r} looks like a summary of the others. Delete it, or rename it."
+        )
     whole = all(re.fullmatch(r"(0|-?[1-9]\d{0,17})(\.0)?", name) for name in distinct)
     labels = [int(name.removesuffix(".0")) for name in distinct] if whole else list(distinct)
     ids, order = np.unique(labels, return_inverse=True)

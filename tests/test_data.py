@@ -88,6 +88,7 @@ def test_workbooks_and_frames_give_the_same_data(save, tmp_path):
         ("3.5,70.5", "3.5,71", "Row 4, column 'weight'.*differs"),
         ("b,2,", "b,,", "Row 4, column 'time'.*no time"),
         ("b,2,", ",2,", "Row 4, column 'id'.*no id"),
+        ("b,2,", "Total,2,", "'Total' looks like a summary"),
         ("conc", "concn", "no column 'conc'.*mean 'concn'"),
         ("dose\n", "dose,conc\n", "Columns \\[3, 6\\]"),
         ("3.5,70.5,", "3,5,70.5,", "Expected 5 fields in line 4"),
@@ -108,6 +109,10 @@ def test_a_comma_that_may_group_thousands_needs_a_word(save):
         1.25,
         12.5,
     ]
+
+
+def test_a_typeset_minus_is_a_minus(save):
+    assert md.Data.long(save("t,y\n1,−2.5\n"), time="t", values="y").values.item() == -2.5
 
 
 def test_another_encoding_is_named(save):
