@@ -52,7 +52,7 @@ def noisy_coverage(count: int = 200) -> dict[str, Any]:
     return coverage(count, noise=0.1)
 
 
-def rejections(count: int = 200, replicates: int = 99) -> dict[str, Any]:
+def rejections(count: int = 200, replicates: int = 39) -> dict[str, Any]:
     """How often `test` rejects at 5%, by the true spread of the start; the model's is 0.5."""
 
     def pvalue(seed: int, spread: float) -> float:

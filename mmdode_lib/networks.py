@@ -19,8 +19,8 @@ from .runs import Run, Watch
 from .scores import SCRAMBLES
 
 # Each stage has its rungs, draws, most rounds, and rounds that may pass without progress.
-_STAGES = ((2, 256, 6, 1), (3, 256, 8, 1), (4, 512, 40, 2), (4, 2048, 2, 2))
-_STEPS, _DAMPING = 5, 1e-6
+_STAGES = ((2, 256, 6, 1), (3, 256, 8, 1), (4, 512, 40, 1), (5, 1024, 10, 2), (5, 2048, 3, 2))
+_STEPS, _DAMPING = 5, 1e-8
 
 
 def network_lens(kernel: Kernel | None, rungs: int = _STAGES[-1][0]) -> Lens:
