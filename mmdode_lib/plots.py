@@ -35,13 +35,13 @@ def panels(
     for axes in grid.flat[:count]:
         axes.spines[["top", "right"]].set_visible(False)
         axes.set_prop_cycle(color=COLOURS)
-    vars(figure)["_ipython_display_"] = partial(_display_once, figure)
+    figure._ipython_display_ = partial(_display_once, figure)  # type: ignore[attr-defined]
     return figure, grid.ravel()[:count]
 
 
 def _display_once(figure: Figure) -> None:
     """A notebook would show a returned figure twice: as the cell's value, and as an open figure."""
-    del vars(figure)["_ipython_display_"]
+    delattr(figure, "_ipython_display_")
     import_module("IPython.display").display(figure)
     plt.close(figure)
 
