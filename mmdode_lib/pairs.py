@@ -14,7 +14,7 @@ from .compiler.graph import Node, substitute
 from .compiler.instructions import LANES
 from .compiler.native import TILE, address, aligned, call, jit, keep, product
 from .compiler.program import Place, Program
-from .compiler.threads import spread
+from .compiler.threads import lead, spread, take
 from .compiler.trace import Tracer
 from .kernels import ROUNDING, Kernel
 
@@ -71,7 +71,7 @@ def pair_sums(
         values, found, slopes, products,
     )  # fmt: skip
     kind = id(program), sources.points.shape[1:], moves.shape[2]
-    spread(lambda first, last: _tiles(first, last, *arguments), groups * -(-n // TILE), kind)
+    spread(_all_tiles, groups * -(-n // TILE), kind, *arguments)
     return Sums(values, found, slopes, products)
 
 
@@ -110,8 +110,13 @@ def _compile(kernel: Kernel, gradients: bool, moving: bool) -> Program:
 
 
 @jit
+def _all_tiles(board: Any, first: int, last: int, *arguments: Any) -> int:
+    return lead(_tiles, board, first, last, arguments)
+
+
+@jit
 def _tiles(
-    first: int, last: int, once: int, each: int, spare: int, numbers: Any,
+    board: Any, once: int, each: int, spare: int, numbers: Any,
     y: Any, y_facts: Any, z: Any, z_facts: Any, moves: Any, growth: Any,
     values: Any, gradients: Any, slopes: Any, products: Any,
 ) -> None:  # fmt: skip
@@ -122,7 +127,8 @@ def _tiles(
     table, scratch = aligned(2 * (1 + k) * chunk * TILE), aligned(spare * LANES)
     yt, out, c = address(columns), address(pulled), address(table)
     pull, dc, dpull = c + chunk * _ROW, c + 2 * chunk * _ROW, c + (2 + k) * chunk * _ROW
-    for item in range(first, last):
+    item = take(board)
+    while item >= 0:
         g, begin = item // tiles, item % tiles * TILE
         for lane in range(TILE):
             i = min(begin + lane, n - 1)
@@ -163,4 +169,5 @@ def _tiles(
                 for e in range(d if len(gradients) else 0):
                     at = ((1 + v) * d + e) * TILE + lane
                     products[g, i, v, e] = 2 * own * y[g, i, e] + pulled[at]
+        item = take(board)
     keep((columns, head, tail, pulled, table, scratch))

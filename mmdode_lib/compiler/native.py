@@ -1,8 +1,10 @@
 """What Numba loops need to drive compiled programs: a disk cache, raw calls and a tile product."""
 
 import contextlib
+import hashlib
 import pickle
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -14,10 +16,17 @@ from numba.extending import intrinsic
 from .instructions import LANES
 
 TILE = 4 * LANES
+_WORD = ir.IntType(64)
+_INLINED = hashlib.sha256(
+    b"".join(Path(__file__).with_name(name).read_bytes() for name in ("native.py", "threads.py"))
+).digest()
 
 
 class _Cache(caching.FunctionCache):
-    """Numba's disk cache, except that a damaged entry is compiled again instead of raising."""
+    """Numba's disk cache, which also watches the code inlined from here and survives damage."""
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        return super()._index_key(sig, codegen), _INLINED
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
@@ -60,13 +69,45 @@ def _call(context: Any, function: Any, pointers: Any) -> Any:
     """Call the native function at address `function` with a tuple of addresses."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = ir.DoubleType().as_pointer()
-        values = [builder.inttoptr(p, pointer) for p in cgutils.unpack_tuple(builder, args[1])]
-        kind = ir.FunctionType(ir.VoidType(), [pointer] * len(values))
-        builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
-        return context.get_dummy_value()
+        values = cgutils.unpack_tuple(builder, args[1])
+        kind = ir.FunctionType(_WORD, [_WORD] * len(values))
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
 
-    return types.void(function, pointers), generate
+    return types.int64(function, pointers), generate
+
+
+def _entry_point(context: Any, function: Any, arguments: Any) -> Any:
+    """Two addresses with which any thread can `call` the jitted `function` on `arguments`.
+
+    That call returns 1 if the function raises. They hold until the caller returns.
+    """
+    inner = function.get_call_type(context, tuple(arguments), {})
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        compiled = function.dispatcher.overloads[inner.args]
+        context.add_linking_libs([compiled.library])
+        packed = cgutils.alloca_once_value(builder, args[1])
+        entry = ir.Function(builder.module, ir.FunctionType(_WORD, [_WORD]), "entry")
+        entry.linkage, body = "internal", ir.IRBuilder(entry.append_basic_block())
+        values = cgutils.unpack_tuple(body, body.load(body.inttoptr(entry.args[0], packed.type)))
+        status, _ = context.call_internal_no_propagate(body, compiled.fndesc, inner, values)
+        body.ret(body.zext(status.is_error, _WORD))
+        found = [builder.ptrtoint(pointer, _WORD) for pointer in (entry, packed)]
+        return context.make_tuple(builder, signature.return_type, found)
+
+    return types.UniTuple(types.int64, 2)(function, arguments), generate
+
+
+def _atomic(context: Any, op: Any, array: Any, index: Any, value: Any) -> Any:
+    """``array[index]`` as it was before an indivisible "add", "max" or "xchg", or a mere "load"."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        at = builder.gep(context.make_array(array)(context, builder, args[1]).data, [args[2]])
+        if op.literal_value == "load":
+            return builder.load_atomic(at, "seq_cst", 8)
+        return builder.atomic_rmw(op.literal_value, at, args[3], "seq_cst")
+
+    return types.int64(op, array, types.int64, types.int64), generate
 
 
 def _strip_product(rows: int) -> Any:
@@ -120,6 +161,8 @@ def _strip_product(rows: int) -> Any:
 
 keep: Any = intrinsic(_keep)
 call: Any = intrinsic(_call)
+entry_point: Any = intrinsic(_entry_point)
+atomic: Any = intrinsic(prefer_literal=True)(_atomic)
 _four_rows, _one_row = _strip_product(4), _strip_product(1)
 
 

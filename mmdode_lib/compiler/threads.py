@@ -1,24 +1,110 @@
-"""Share a loop of native work between threads, when it is long enough to pay."""
+"""Share the items of a native loop between threads, even when it lasts only microseconds.
 
+A sleeping thread takes about as long to wake as a small solve takes to run. So helpers stay in
+native code for a moment after each loop, watching a board of integers for the next one. Numba's
+own ``prange`` would do, but its OpenMP layer aborts after a fork and its other built-in layer
+aborts when two threads call it.
+"""
+
+import ctypes
 import math
 import os
+import threading
 import time
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
-from itertools import pairwise
+from typing import Any
 
+import numpy as np
 import torch
 
-_WAKING = 3.5e-5  # seconds before another thread is at work
-_PIECE = 4e-4  # seconds; shorter pieces spend their time passing the GIL
-_LONGEST_PIECE = 0.05  # seconds; Python sees an interrupt only between pieces
+from .native import atomic, call, entry_point, inline, jit, keep
+
+_LEFT, _END, _STATUS, _INSIDE, _ENTRY, _ARGUMENTS, _YIELD = 0, 8, 9, 16, 10, 11, 24  # by cache line
+_NO_MEMORY = 2**62
+_PATIENCE = 2000  # looks at an empty board, about half a millisecond, before a helper sleeps
+_WORTH_A_THREAD = 5e-6  # seconds
+_LONGEST_PIECE = 0.1  # seconds; Python sees an interrupt only between pieces
+
+
+@jit
+def take(board: np.ndarray) -> int:
+    """The next item for this thread, or -1 when none is left."""
+    left = atomic("add", board, _LEFT, -1)
+    return board[_END] - left if left > 0 else -1
+
+
+@jit
+def stop(board: np.ndarray, status: int) -> None:
+    """Hand out no more items. `spread` returns the largest `status`."""
+    atomic("max", board, _STATUS, status)
+    atomic("xchg", board, _LEFT, 0)
+
+
+@jit
+def _work(board: np.ndarray) -> None:
+    if call(board[_ENTRY], (board[_ARGUMENTS],)):  # an exception, which only allocation can raise
+        stop(board, _NO_MEMORY)
+
+
+@inline
+def lead(loop: Any, board: np.ndarray, first: int, last: int, arguments: tuple) -> int:
+    """Run ``loop(board, *arguments)`` here and in every helper that is awake, and wait for them."""
+    board[_ENTRY], board[_ARGUMENTS] = entry_point(loop, (board, *arguments))
+    board[_END], board[_STATUS] = last, 0
+    atomic("xchg", board, _LEFT, last - first)
+    _work(board)
+    while atomic("load", board, _INSIDE, 0):
+        call(board[_YIELD], ())
+    keep(arguments)
+    return board[_STATUS]
+
+
+@jit
+def _help(board: np.ndarray) -> None:
+    idle = 0
+    while idle < _PATIENCE:
+        if atomic("load", board, _LEFT, 0) > 0:
+            atomic("add", board, _INSIDE, 1)
+            if atomic("load", board, _LEFT, 0) > 0:  # now the leader cannot leave before this does
+                _work(board)
+            atomic("add", board, _INSIDE, -1)
+            idle = 0
+        idle += 1
+        call(board[_YIELD], ())
+
+
+class _Crew:
+    """The helpers of one process, which serve one leader at a time."""
+
+    def __init__(self) -> None:
+        self.board, self.leader = np.zeros(32, np.int64), threading.Lock()
+        posix = os.name == "posix"
+        give_way = ctypes.CDLL(None).sched_yield if posix else ctypes.cdll.kernel32.SwitchToThread
+        self.board[_YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self._asleep: list[threading.Lock] = []
+        self._hired = 0
+
+    def wake(self, helpers: int) -> None:
+        while self._hired - len(self._asleep) < helpers:
+            if self._asleep:
+                self._asleep.pop().release()
+            else:
+                threading.Thread(target=self._serve, name="mmdode", daemon=True).start()
+                self._hired += 1
+
+    def _serve(self) -> None:
+        bell = threading.Lock()
+        while bell.acquire():
+            _help(self.board)
+            self._asleep.append(bell)
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One pool per process, because threads do not survive a fork."""
-    return ThreadPoolExecutor(thread_name_prefix="mmdode")
+def _crew(process: int) -> _Crew:
+    """Threads do not survive a fork."""
+    _help(_Crew().board)  # compiled here, so that no helper is compiling when Python exits
+    return _Crew()
 
 
 @lru_cache(maxsize=1024)
@@ -27,44 +113,27 @@ def _pace(kind: Hashable) -> list[float]:
     return [math.inf]
 
 
-def spread(work: Callable[[int, int], bool | None], count: int, kind: Hashable) -> None:
-    """Call ``work(first, last)`` on pieces of ``range(count)``, until one returns true.
+def spread(leader: Callable[..., int], count: int, kind: Hashable, *arguments: Any) -> int:
+    """Call ``leader(board, first, last, *arguments)`` on pieces of ``range(count)``, until one stops.
 
-    The cuts follow from timings of the same `kind` of work, so no result may depend on them.
+    Which thread takes an item is a matter of timing, so no result may depend on it.
     ``torch.set_num_threads`` sets the number of threads.
     """
-    pace = _pace(kind)
-    stopped: list[bool] = []
-
-    def drain() -> None:
-        while not stopped and (piece := next(pieces, None)):
-            began, stop = time.perf_counter(), True
-            try:
-                stop = bool(work(*piece))
-            finally:
-                stopped.extend([True] * stop)
-            if not stop and piece[0] == 0:
-                pace[0] = (time.perf_counter() - began) / piece[1]
-
-    done, pieces = 0, iter([(0, 1)])
-    if pace[0] * count > _LONGEST_PIECE:
-        drain()
-        done = 1
-    if stopped or done == count:
-        return
-    expected = pace[0] * (count - done)
-    if expected < 3 * _WAKING:
-        pieces = iter([(done, count)])
-        return drain()
-    threads = min(torch.get_num_threads(), int(expected / (1.5 * _WAKING)), count - done)
-    each = expected / threads
-    parts = threads * max(min(int(each / _PIECE), 4), int(each / _LONGEST_PIECE), 1)
-    lead = _WAKING / expected  # this thread starts first, so it takes more
-    shares = (lead + (1 - lead) * (i + 1) / parts for i in range(parts))
-    cuts = sorted({done, *(done + round(share * (count - done)) for share in shares)})
-    pieces = iter(list(pairwise(cuts)))
-    helpers = [_pool(os.getpid()).submit(drain) for _ in range(threads - 1)]
-    drain()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    crew, pace, threads = _crew(os.getpid()), _pace(kind), torch.get_num_threads()
+    done = status = 0
+    while done < count and not status:
+        size = min(count - done, threads * (1 + int(_LONGEST_PIECE / (threads * pace[0]))))
+        helpers = int(min(threads, size, size * pace[0] / _WORTH_A_THREAD)) - 1
+        began = time.perf_counter()
+        if helpers > 0 and not crew.leader.locked():
+            with crew.leader:
+                crew.wake(helpers)
+                status = leader(crew.board, done, done + size, *arguments)
+        else:
+            status = leader(np.zeros(32, np.int64), done, done + size, *arguments)
+        if not status:
+            pace[0] = (time.perf_counter() - began) / size + 1e-9
+        done += size
+    if status == _NO_MEMORY:
+        raise MemoryError("There is not enough memory for the solver's working arrays.")
+    return status

@@ -75,21 +75,9 @@ class Compiled(Engine):
         def attempt(stiff: bool) -> bool:
             code, scratch = self._addresses(variants, stiff)
             sizes = np.array([*self._shape, scratch, options.strict, self._maps.autonomous])
-            statuses = set()
-
-            def work(first: int, last: int) -> bool:
-                statuses.add(status := driver.run(first, last, code, sizes, *arguments))
-                return status != driver.DONE
-
-            kind = (
-                id(code),
-                len(directions),
-                weights.shape[1:],
-                batch.w.shape[1],
-                batch.times[0, -1],
-            )
-            spread(work, -(-len(report) // LANES), kind)
-            return driver.NEEDS_IMPLICIT not in statuses
+            kind = id(code), len(directions), weights.shape[1:], batch.w.shape[1], batch.times[0, -1]
+            status = spread(driver.run, -(-len(report) // LANES), kind, code, sizes, *arguments)
+            return status != driver.NEEDS_IMPLICIT
 
         if (variants, True) in self._code or not attempt(False):
             attempt(True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..compiler.instructions import LANES
 from ..compiler.native import address, aligned, call, inline, jit, keep
+from ..compiler.threads import lead, stop, take
 
 SETUP, EXPLICIT, IMPLICIT, JUMP, OBSERVE = range(5)
 CONTROLS = ("t", "h", "ahead", "rtol", "ratio", "stiffness", "worst")
@@ -66,12 +67,17 @@ def _choose_jump(q: np.ndarray, at: int, states: int, lane: int, jump: int) -> N
 
 
 @jit
-def run(
-    first: int, last: int, code: Any, sizes: Any, settings: Any, theta: Any, directions: Any,
+def run(board: Any, first: int, last: int, *arguments: Any) -> int:
+    return lead(_blocks, board, first, last, arguments)
+
+
+@jit
+def _blocks(
+    board: Any, code: Any, sizes: Any, settings: Any, theta: Any, directions: Any,
     inputs: Any, times: Any, pieces: Any, e: Any, w: Any, weights: Any,
     y: Any, dy: Any, gradient: Any, report: Any,
-) -> int:  # fmt: skip
-    """Solve blocks `first` to `last`, filling whichever of `y`, `dy` and `gradient` is not empty.
+) -> None:  # fmt: skip
+    """Solve blocks, filling whichever of `y`, `dy` and `gradient` is not empty.
 
     `code` is (forward or adjoint, map, phase), and `settings` is t0, rtol and each state's atol.
     `report` gets the cause and time of each individual's failure.
@@ -87,7 +93,8 @@ def run(
         aligned(shape.scratch * LANES),
     )
     tape = aligned(64 * (d + 4) * LANES if len(gradient) else 0)
-    for block in range(first, last):
+    block = take(board)
+    while block >= 0:
         begin = block * LANES
         design = begin // (len(inputs) // len(times))
         _load(work[4], 0, inputs, begin, 0)
@@ -96,12 +103,12 @@ def run(
             e, w, y, dy, report, work, tape,
         )  # fmt: skip
         if status != DONE:
-            return status
-        if len(gradient):
+            stop(board, status)
+        elif len(gradient):
             _backward(
                 begin, code[1], shape, theta, e, w, weights, gradient, report, work, tape, length
             )
-    return DONE
+        block = take(board)
 
 
 @jit
@@ -148,11 +155,11 @@ def _forward(
         _load(aux, noise, w, begin, 0)
     while index < len(times):
         width = (times[index] - opened) / pieces[index]
-        stop = times[index] - (pieces[index] - 1 - piece) * width
+        end = times[index] - (pieces[index] - 1 - piece) * width
         jumping = moving = False
         for lane in range(LANES):
             jumping |= due[lane] <= t[lane] and not failed[lane]
-            target[lane] = min(stop, due[lane])
+            target[lane] = min(end, due[lane])
             gap = 0.0 if failed[lane] else target[lane] - t[lane]
             step = gap if gap <= 1.05 * h[lane] else min(h[lane], gap / 2)
             aux[_T + lane], aux[_H + lane], aux[_WORST + lane] = t[lane], step, 0.0
