@@ -11,14 +11,19 @@ import torch
 
 from .compiler.autodiff import tangents
 from .compiler.graph import Node, substitute
-from .compiler.instructions import LANES
 from .compiler.native import TILE, address, aligned, call, jit, keep, product
 from .compiler.program import Place, Program
 from .compiler.threads import lead, spread, take
 from .compiler.trace import Tracer
 from .kernels import ROUNDING, Kernel
 
-_VECTORS, _ROW = TILE // LANES, 8 * TILE  # of one row of a tile, and its bytes
+_ROW = 8 * TILE  # bytes
+_PLACES = {
+    "number": Place(0, shared=True), "a": Place(1), "label": Place(1, 1), "value": Place(1, 2),
+    "own": Place(1, 3), "source": Place(2, shared=True), "c": Place(3), "pull": Place(4),
+    "growth": Place(5, shared=True), "dc": Place(6), "dpull": Place(7), "dvalue": Place(8),
+    "down": Place(8, 1),
+}  # fmt: skip
 _PROGRAMS: dict[Hashable, Program] = {}
 _NONE = {rank: np.empty((0,) * rank) for rank in (3, 4)}
 
@@ -91,22 +96,18 @@ def _compile(kernel: Kernel, gradients: bool, moving: bool) -> Program:
     changes = tangents(terms, {q: dq, c: dc})
 
     norm, weight, label = graph.leaves("source", 3)
-    once: dict[str, list[Node]] = {name: [] for name in ("value", "own", "pull")}
-    each: dict[str, list[Node]] = {"d" + name: [] for name in once}
-    for i in range(_VECTORS):
-        total, product, change = graph.leaf("a", i) + norm, graph.leaf("c", i), graph.leaf("dc", i)
-        raw = total - 2 * product
-        meaning = {q: (raw <= ROUNDING * total).then("where", 0, raw), c: product}
-        meaning |= {dq: graph.leaf("growth") - 2 * change, dc: change}
-        w = graph.leaf("label", i).then("eq", label).then("where", 0, weight)
-        for stores, nodes in (once, terms), (each, changes):
-            for name, node in zip(stores, substitute(nodes, meaning), strict=False):
-                stores[name].append(w * node + (0 if "pull" in name else graph.leaf(name, i)))
-    places = {name: Place(1, i * _VECTORS) for i, name in enumerate(("a", "label", "value", "own"))}
-    places |= {"number": Place(0, shared=True), "source": Place(2, shared=True)}
-    places |= {"c": Place(3), "pull": Place(4), "growth": Place(5, shared=True)}
-    places |= {"dc": Place(6), "dpull": Place(7), "dvalue": Place(8), "down": Place(8, _VECTORS)}
-    return Program(places, once, each if moving else {}, ["growth", "dc", "dvalue", "down"])
+    total, product, change = graph.leaf("a") + norm, graph.leaf("c"), graph.leaf("dc")
+    raw = total - 2 * product
+    meaning = {q: (raw <= ROUNDING * total).then("where", 0, raw), c: product}
+    meaning |= {dq: graph.leaf("growth") - 2 * change, dc: change}
+    w = graph.leaf("label").then("eq", label).then("where", 0, weight)
+
+    def stores(names: str, nodes: list[Node]) -> dict[str, list[Node]]:
+        pairs = zip(names.split(), substitute(nodes, meaning), strict=False)
+        return {name: [w * node + (0 if "pull" in name else graph.leaf(name))] for name, node in pairs}
+
+    once, each = stores("value own pull", terms), stores("dvalue down dpull", changes)
+    return Program(_PLACES, once, each if moving else {}, ["growth", "dc", "dvalue", "down"], TILE)
 
 
 @jit
@@ -124,7 +125,7 @@ def _tiles(
     tiles, chunk = -(-n // TILE), TILE if k <= 4 else 8
     columns, head, tail = aligned(d * TILE), aligned(4 * TILE), aligned(2 * k * TILE)
     pulled = aligned((1 + k) * d * TILE if len(gradients) else 0)
-    table, scratch = aligned(2 * (1 + k) * chunk * TILE), aligned(spare * LANES)
+    table, scratch = aligned(2 * (1 + k) * chunk * TILE), aligned(spare * TILE)
     yt, out, c = address(columns), address(pulled), address(table)
     pull, dc, dpull = c + chunk * _ROW, c + 2 * chunk * _ROW, c + (2 + k) * chunk * _ROW
     item = take(board)

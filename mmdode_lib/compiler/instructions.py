@@ -1,4 +1,4 @@
-"""LLVM instructions for each operation of a graph, on vectors of ``LANES`` numbers.
+"""LLVM instructions for each operation of a graph, on vectors of numbers.
 
 ``exp``, ``log`` and their relatives are polynomials here, good to a few units in the last place,
 because the C library's versions take one number at a time. Rarer functions do call it.
@@ -6,13 +6,11 @@ because the C library's versions take one number at a time. Rarer functions do c
 
 import math
 import struct
-from functools import cache
 from typing import Any
 
 from numpy.polynomial import Chebyshev, Polynomial
 
 LANES = 8
-VECTOR, _WHOLE, _MASK = (f"<{LANES} x {kind}>" for kind in ("double", "i64", "i1"))
 _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq"}
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor", "copysign": "copysign"}
@@ -27,22 +25,21 @@ _EXPM1_OVER_R: Any = (  # Taylor's series, economised for |r| ≤ log(2)/2
 )
 
 
-@cache
-def _splat(element: str) -> str:
-    return "<" + ", ".join([element] * LANES) + ">"
-
-
-def constant(value: float) -> str:
-    return _splat(f"double 0x{struct.pack('>d', value).hex()}")
-
-
 class Body:
     """The instructions of one function. Methods take and return the names of values."""
 
-    def __init__(self, declarations: set[str]) -> None:
+    def __init__(self, declarations: set[str], lanes: int) -> None:
+        self._lanes = lanes
+        self._vector, self._whole, self._mask = (f"<{lanes} x {k}>" for k in ("double", "i64", "i1"))
         self.lines: list[str] = []
         self._declarations = declarations
         self._masks: dict[str, str] = {}
+
+    def _splat(self, element: str) -> str:
+        return "<" + ", ".join([element] * self._lanes) + ">"
+
+    def constant(self, value: float) -> str:
+        return self._splat(f"double 0x{struct.pack('>d', value).hex()}")
 
     def _emit(self, instruction: str) -> str:
         name = f"%v{len(self.lines)}"
@@ -53,37 +50,37 @@ class Body:
         return self._emit(f"getelementptr double, ptr %p{pointer}, i64 {offset}")
 
     def load(self, pointer: int, row: int) -> str:
-        return self._emit(f"load {VECTOR}, ptr {self._address(pointer, row * LANES)}, align 8")
+        return self._emit(f"load {self._vector}, ptr {self._address(pointer, row * self._lanes)}, align 8")
 
     def load_shared(self, pointer: int, row: int) -> str:
         number = self._emit(f"load double, ptr {self._address(pointer, row)}")
-        first = self._emit(f"insertelement {VECTOR} undef, double {number}, i32 0")
+        first = self._emit(f"insertelement {self._vector} undef, double {number}, i32 0")
         return self._emit(
-            f"shufflevector {VECTOR} {first}, {VECTOR} undef, <{LANES} x i32> zeroinitializer"
+            f"shufflevector {self._vector} {first}, {self._vector} undef, <{self._lanes} x i32> zeroinitializer"
         )
 
     def store(self, value: str, pointer: int, row: int) -> None:
-        address = self._address(pointer, row * LANES)
-        self.lines.append(f"store {VECTOR} {value}, ptr {address}, align 8")
+        address = self._address(pointer, row * self._lanes)
+        self.lines.append(f"store {self._vector} {value}, ptr {address}, align 8")
 
     def apply(self, op: str, *operands: str | float) -> str:
-        args = [a if isinstance(a, str) else constant(a) for a in operands]
+        args = [a if isinstance(a, str) else self.constant(a) for a in operands]
         if op in _ARITHMETIC:
-            return self._emit(f"{_ARITHMETIC[op]} contract {VECTOR} {args[0]}, {args[1]}")
+            return self._emit(f"{_ARITHMETIC[op]} contract {self._vector} {args[0]}, {args[1]}")
         if op in _COMPARISONS:
             mask = self._test(_COMPARISONS[op], *args)
             number = self._select(mask, 1.0, 0.0)
             self._masks[number] = mask
             return number
         if op in _INTRINSICS:
-            return self._call(f"llvm.{_INTRINSICS[op]}.v{LANES}f64", VECTOR, args)
+            return self._call(f"llvm.{_INTRINSICS[op]}.v{self._lanes}f64", self._vector, args)
         if hasattr(self, f"_op_{op}"):
             return getattr(self, f"_op_{op}")(*args)
         result = "undef"
-        for lane in range(LANES):
-            numbers = [self._emit(f"extractelement {VECTOR} {a}, i32 {lane}") for a in args]
+        for lane in range(self._lanes):
+            numbers = [self._emit(f"extractelement {self._vector} {a}, i32 {lane}") for a in args]
             number = self._call(op, "double", numbers)
-            result = self._emit(f"insertelement {VECTOR} {result}, double {number}, i32 {lane}")
+            result = self._emit(f"insertelement {self._vector} {result}, double {number}, i32 {lane}")
         return result
 
     def _call(self, function: str, kind: str, args: list[str]) -> str:
@@ -92,25 +89,25 @@ class Body:
 
     def _test(self, predicate: str, a: str, b: str | float) -> str:
         return self._emit(
-            f"fcmp {predicate} {VECTOR} {a}, {b if isinstance(b, str) else constant(b)}"
+            f"fcmp {predicate} {self._vector} {a}, {b if isinstance(b, str) else self.constant(b)}"
         )
 
     def _select(self, mask: str, *branches: str | float) -> str:
-        a, b = (v if isinstance(v, str) else constant(v) for v in branches)
-        return self._emit(f"select {_MASK} {mask}, {VECTOR} {a}, {VECTOR} {b}")
+        a, b = (v if isinstance(v, str) else self.constant(v) for v in branches)
+        return self._emit(f"select {self._mask} {mask}, {self._vector} {a}, {self._vector} {b}")
 
     def _bits(self, value: str, *steps: tuple[str, int]) -> str:
-        bits = self._emit(f"bitcast {VECTOR} {value} to {_WHOLE}")
+        bits = self._emit(f"bitcast {self._vector} {value} to {self._whole}")
         for instruction, operand in steps:
-            bits = self._emit(f"{instruction} {_WHOLE} {bits}, {_splat(f'i64 {operand}')}")
-        return self._emit(f"bitcast {_WHOLE} {bits} to {VECTOR}")
+            bits = self._emit(f"{instruction} {self._whole} {bits}, {self._splat(f'i64 {operand}')}")
+        return self._emit(f"bitcast {self._whole} {bits} to {self._vector}")
 
     def _fma(self, a: str, b: str | float, c: str | float) -> str:
         return self.apply("add", self.apply("mul", a, b), c)
 
     def _polynomial(self, x: str, coefficients: list[float]) -> str:
         """Estrin's scheme, whose chain of dependent operations is a third as long as Horner's."""
-        terms = [constant(coefficient) for coefficient in coefficients]
+        terms = [self.constant(coefficient) for coefficient in coefficients]
         while len(terms) > 1:
             pairs = [self._fma(x, b, a) for a, b in zip(terms[::2], terms[1::2], strict=False)]
             terms = pairs + terms[2 * len(pairs) :]
@@ -125,7 +122,7 @@ class Body:
         return a
 
     def _op_neg(self, a: str) -> str:
-        return self._emit(f"fneg {VECTOR} {a}")
+        return self._emit(f"fneg {self._vector} {a}")
 
     def _op_where(self, condition: str, a: str, b: str) -> str:
         return self._select(self._masks.get(condition) or self._test("une", condition, 0.0), a, b)

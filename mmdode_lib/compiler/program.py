@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 from numba.extending import get_cython_function_address
 
 from .graph import Node, ancestors, dependents, named
-from .instructions import Body, constant
+from .instructions import LANES, Body
 
 # LLVM's time grows faster than the length of a function, so a long one is cut into pieces
 # that pass values through scratch memory.
@@ -45,8 +45,9 @@ class Program:
         once: Stores,
         each: Stores | None = None,
         varying: Sequence[str] = (),
+        lanes: int = LANES,
     ) -> None:
-        self._places = places
+        self._places, self._lanes = places, lanes
         self._pointers = 1 + max(place.pointer for place in places.values())
         stores = [
             [(n, places[name], row) for name in part for row, n in enumerate(part[name]) if n]
@@ -81,7 +82,7 @@ class Program:
         self._free: list[int] = []
         for i, (phase, nodes) in enumerate(pieces):
             keep = {node for node in nodes if last_use[node] > i}
-            text = "\n".join(self._piece(Body(declarations), nodes, due[i], keep))
+            text = "\n".join(self._piece(Body(declarations, self._lanes), nodes, due[i], keep))
             self._free += [self._slots.pop(n) for n in list(self._slots) if last_use[n] == i]
             functions.append(f"define void @piece{i}({arguments}) nounwind {{\n{text}\nret void }}")
             calls[phase] += f"tail call void @piece{i}({arguments})\n"
@@ -101,7 +102,7 @@ class Program:
         def value(node: Node) -> str:
             if node not in values:
                 if node.op == "const":
-                    values[node] = constant(node.value)
+                    values[node] = body.constant(node.value)
                 elif node.op == "leaf":
                     place = self._places[node.value[0]]
                     load = body.load_shared if place.shared else body.load
