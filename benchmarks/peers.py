@@ -24,21 +24,20 @@ def jax_mean_kernel(formula: Callable[..., Any], x: Any, y: Any, skip: bool) -> 
 
 def diffrax_layouts(work: Workload) -> tuple[str, ...]:
     """An onset needs each individual's own clock, and one stiff system a dense Jacobian of all."""
+    if work.kind == "noisy":
+        return "system Heun", "vmap Heun", "system ShARK", "vmap ShARK"
     return ("vmap",) if work.kind in ("onset", "stiff") else ("system", "vmap")
 
 
 def diffrax_solver(
     work: Workload, layout: str, forward: bool, setting: float
 ) -> Callable[..., Any]:
-    """A function of (theta, z, key, rtol). For an SDE, `setting` is the length of Heun's steps."""
-    times = jnp.asarray(work.times)
-    most = (
-        round(work.times[-1] / setting) + 2
-        if work.kind == "noisy"
-        else 2048
-        if work.kind == "stiff"
-        else 256
-    )
+    """A function of (theta, z, key, rtol). For an SDE, `setting` is the length of a step.
+
+    There `key` may also be the noise itself: standard normals (n, steps, level and slope, states).
+    """
+    times, noisy = jnp.asarray(work.times), work.kind == "noisy"
+    most = round(work.times[-1] / setting) + 2 if noisy else 2048 if work.kind == "stiff" else 256
     adjoint = (
         diffrax.ForwardMode() if forward else diffrax.RecursiveCheckpointAdjoint(min(most, 128))
     )
@@ -54,34 +53,36 @@ def diffrax_solver(
             stepsize_controller=control, adjoint=adjoint, max_steps=most, throw=False,
         ).ys  # fmt: skip
 
-    def solve_sde(field: Any, x0: Any, noise: Any, key: Any) -> Any:
-        table = jax.random.normal(key, (most, *x0.shape)) * noise * np.sqrt(setting)
+    def solve_sde(field: Any, x0: Any, table: Any) -> Any:
         return diffrax.diffeqsolve(
-            diffrax.MultiTerm(diffrax.ODETerm(field), _Additive(table, setting)), diffrax.Heun(),
-            0.0, times[-1], setting, x0, saveat=diffrax.SaveAt(ts=times), adjoint=adjoint,
-            max_steps=most, throw=False,
+            diffrax.MultiTerm(diffrax.ODETerm(field), _Additive(table, setting)),
+            diffrax.Heun() if "Heun" in layout else diffrax.ShARK(), 0.0, times[-1], setting, x0,
+            saveat=diffrax.SaveAt(ts=times), adjoint=adjoint, max_steps=most, throw=False,
         ).ys  # fmt: skip
 
     def simulate(theta: Any, z: Any, key: Any, rtol: Any) -> Any:
         def rate(t: Any, x: Any, z: Any) -> Any:
             return work.rhs(t, x, theta, z, jnp)
 
-        def run(rate: Any, x0: Any, z: Any, key: Any) -> Any:
+        def run(rate: Any, x0: Any, z: Any, table: Any) -> Any:
             def field(t: Any, x: Any, _: Any) -> Any:
                 return rate(t, x, z)
 
-            if work.kind == "noisy":
-                return solve_sde(field, x0, theta[-1], key)
+            if noisy:
+                return solve_sde(field, x0, table * (theta[-1] * np.sqrt(setting)))
             if work.kind != "onset":
                 return solve(field, x0, times, rtol)
             since = times - onset(theta, z, jnp)  # the state is zero until then
             return solve(field, x0, since.clip(0), rtol) * (since >= 0)[:, None]
 
         x0 = jax.vmap(lambda z: work.initial(theta, z, jnp))(z)
-        if layout == "vmap":
-            y = jax.vmap(lambda *each: run(rate, *each))(x0, z, jax.random.split(key, len(z)))
+        shape = len(z), most - 2, 1 if "Heun" in layout else 2, x0.shape[1]
+        table = (key if key.ndim else jax.random.normal(key, shape)) if noisy else z[:, None]
+        if "vmap" in layout:
+            y = jax.vmap(lambda *each: run(rate, *each))(x0, z, table)
         else:
-            y = run(jax.vmap(rate, (None, 1, 1), 1), x0.T, z.T, key).transpose(2, 0, 1)
+            rates = jax.vmap(rate, (None, 1, 1), 1)
+            y = run(rates, x0.T, z.T, jnp.moveaxis(table, 0, -1)).transpose(2, 0, 1)
         return y[..., : work.observed]
 
     return simulate
@@ -96,8 +97,9 @@ class _Additive(diffrax.AbstractTerm):
     def vf(self, t: Any, y: Any, args: Any) -> Any:
         return jnp.ones_like(y)
 
-    def contr(self, t0: Any, t1: Any, **kwargs: Any) -> Any:
-        return self.table[jnp.round(t0 / self.step).astype(int)]
+    def contr(self, t0: Any, t1: Any, use_levy: bool = False, **kwargs: Any) -> Any:
+        row = self.table[jnp.round(t0 / self.step).astype(int)]
+        return diffrax.SpaceTimeLevyArea(t1 - t0, row[0], row[-1] / 12**0.5) if use_levy else row[0]
 
     def prod(self, vf: Any, control: Any) -> Any:
         return vf * control

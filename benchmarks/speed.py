@@ -15,6 +15,8 @@ from . import peers, problems
 from .study import row, seconds
 from .workloads import WORKLOADS, Workload
 
+_PATHS, _STEPS, _FINEST = 100_000, 0.5 ** np.arange(1, 7), 0.5**7  # of an SDE
+
 
 def _error(y: Any, exact: np.ndarray, noisy: bool) -> float:
     """The largest error against each output's largest value; for an SDE, that of mean and spread."""
@@ -26,31 +28,56 @@ def _error(y: Any, exact: np.ndarray, noisy: bool) -> float:
     return float((abs(y - exact) / abs(exact).max((0, 1))).max())
 
 
+def _shapes(count: int) -> np.ndarray:
+    """Unit vectors that take the level and the slope of white noise on `count` cells."""
+    shapes = np.array([np.ones(count), np.linspace(1, -1, count)])
+    return shapes / np.linalg.norm(shapes, axis=1, keepdims=True)
+
+
+def _brownian_paths(work: Workload, model: md.Model) -> tuple[np.ndarray, ...]:
+    """Our default simulations, their starts' draws, and fine white noise that agrees with theirs."""
+    ours = np.concatenate([model.simulate(work.times, 1000, seed=i) for i in range(_PATHS // 1000)])
+    step = next(
+        dt
+        for dt in _STEPS
+        if np.array_equal(model.simulate(work.times, 1000, seed=0, dt=dt), ours[:1000])
+    )
+    pieces, shapes = round(work.times[-1] / step), _shapes(round(step / _FINEST))
+    z = np.concatenate([
+        np.random.default_rng(i).standard_normal((1000, work.draws + 2 * pieces))
+        for i in range(_PATHS // 1000)
+    ])  # fmt: skip
+    fine = np.random.default_rng(_PATHS).standard_normal((_PATHS, pieces, shapes.shape[1]))
+    fine += (z[:, work.draws :].reshape(_PATHS, pieces, 2) - fine @ shapes.T) @ shapes
+    return ours, z[:, : work.draws], fine.reshape(_PATHS, -1)
+
+
 def match_accuracy(work: Workload, model: md.Model, layout: str) -> tuple[float, float, float]:
     """The loosest setting at which diffrax's error is at most twice ours, with both errors.
 
-    An SDE's error cannot be measured below 0.5% of its spread, which counts as equal.
+    All solve an SDE on the same Brownian paths, so that chance nearly cancels from its errors.
     """
-    noisy = work.kind == "noisy"
-    n, key = 400_000 if noisy else 1000, jax.random.key(1)
-    z = np.random.default_rng(0).standard_normal((n, work.draws))  # as `simulate` draws them
-    if noisy:
-        exact = model.simulate(work.times, n, seed=1, dt=1 / 32).numpy()
-        ours = np.concatenate(
-            [model.simulate(work.times, 1000, seed=2 + i) for i in range(n // 1000)]
-        )
+    if noisy := work.kind == "noisy":
+        ours, z, fine = _brownian_paths(work, model)
+
+        def theirs(step: float, layout: str = layout) -> Any:
+            count = round(step / _FINEST)
+            table = (fine.reshape(_PATHS, -1, count) @ _shapes(count).T)[..., None]
+            return jax.jit(peers.diffrax_solver(work, layout, True, step))(work.theta, z, table, 0)
+
+        exact = np.asarray(theirs(2 * _FINEST, "system ShARK"))
     else:
+        z = np.random.default_rng(0).standard_normal((1000, work.draws))  # as `simulate` draws them
         exact, ours = (
-            model.simulate(work.times, n, seed=0, rtol=rtol).numpy() for rtol in (1e-11, 1e-6)
+            model.simulate(work.times, 1000, seed=0, rtol=r).numpy() for r in (1e-11, 1e-6)
         )
-    error, solver = _error(ours, exact, noisy), None
-    for setting in 0.5 ** np.arange(1, 8) if noisy else 10 ** np.arange(-3, -11, -0.5):
-        if noisy or solver is None:
-            solver = jax.jit(peers.diffrax_solver(work, layout, True, setting))
-        theirs = _error(solver(work.theta, z, key, setting), exact, noisy)
-        if theirs <= max(2 * error, 0.005 * noisy):
-            return float(setting), error, theirs
-    raise RuntimeError(f"diffrax does not reach an error of {error:.1e}, only {theirs:.1e}.")
+        solver = jax.jit(peers.diffrax_solver(work, layout, True, 0.0))
+        theirs = partial(solver, work.theta, z, None)
+    error = _error(ours, exact, noisy)
+    for setting in _STEPS if noisy else 10 ** np.arange(-3, -11, -0.5):
+        if (reached := _error(theirs(setting), exact, noisy)) <= 2 * error:
+            return float(setting), error, reached
+    raise RuntimeError(f"diffrax does not reach an error of {error:.1e}, only {reached:.1e}.")
 
 
 def our_step(model: md.Model, data: md.Data, kernel: md.Kernel, n: int, gradient: str) -> float:
