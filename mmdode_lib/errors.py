@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import torch
 
 
 class SolverError(RuntimeError):
@@ -25,6 +26,12 @@ def check_memory(numbers: float, what: str) -> None:
             f"{what} would need {8 * numbers / 2**30:,.0f} GiB; the limit is "
             f"{MAX_BYTES / 2**30:.0f} GiB. Ask for fewer individuals or times at once."
         )
+
+
+def check_first_derivative(what: str) -> None:
+    """For a ``backward`` that autograd cannot see into, whose own derivative would count as zero."""
+    if torch.is_grad_enabled():
+        raise RuntimeError(f"{what} has no second derivative, so create_graph=True cannot be used.")
 
 
 def unknown(name: Any, known: Iterable[Any], what: str) -> str:

@@ -113,10 +113,9 @@ class Adam(Method):
             nonlocal mean, square, count
             gradient, count = evaluation.gradient, count + 1
             mean = first * mean + (1 - first) * gradient
-            square = second * square + (1 - second) * gradient**2
-            return (
-                -size / (1 - first**count) * mean / (np.sqrt(square / (1 - second**count)) + 1e-8)
-            )
+            square = second * square + (1 - second) * (gradient * gradient)
+            root = (1 - second**count) ** 0.5  # both means start at zero, which this undoes
+            return (-size * root / (1 - first**count)) * mean / (np.sqrt(square) + 1e-8 * root)
 
         return update
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from .errors import whole_number
+from .errors import check_first_derivative, whole_number
 from .kernels import Gaussian, Kernel, as_rows, check_kernel, median_lengthscale
 from .pairs import Rows, pair_sums
 
@@ -52,27 +52,28 @@ class _Compiled(torch.autograd.Function):
         for rows, first in zip(arrays, (0, len(arrays[0])), strict=True):
             labels = first + np.arange(len(rows)) if unbiased else np.nan
             sides.append(Rows((rows - centre)[None], 1.0, labels))
-        value, ctx.gradients = 0.0, [None, None]
+        value, ctx.gradients = 0.0, [None] * 5
         leader = int(wanted[1] and not wanted[0])  # whose pass gives the cross term
         for i, (own, other) in enumerate((sides, sides[::-1])):
             n, m = len(arrays[i]), len(arrays[1 - i])
             within = pair_sums(kernel, own, own, wanted[i])
-            value += within.values.sum() / (n * (n - unbiased))
+            terms = within.values * (1 / (n * (n - unbiased)))
             if wanted[i] or i == leader:
                 across = pair_sums(kernel, own, other, wanted[i])
-                value -= (i == leader) * 2 * across.values.sum() / (n * m)
+                terms -= across.values * ((i == leader) * 2 / (n * m))
             if wanted[i]:
                 gradient = within.gradients[0]
                 gradient *= m / (n - unbiased)
                 gradient -= across.gradients[0]
-                gradient *= 2 / (n * m)
-                ctx.gradients[i] = torch.from_numpy(gradient)
+                ctx.gradients[i], ctx.scale = gradient, 2 / (n * m)
+            value += terms.sum()
         return torch.from_numpy(np.array(value if unbiased else max(value, 0.0)))
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, weight: Tensor) -> Any:
-        return *(None if g is None else weight * g for g in ctx.gradients), None, None, None
+        check_first_derivative("mmd2")
+        scale = weight.item() * ctx.scale
+        return tuple([g if g is None else torch.from_numpy(scale * g) for g in ctx.gradients])
 
 
 def mmd2_in_blocks(x: Tensor, y: Tensor, kernel: Kernel, unbiased: bool) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from .compiler.fingerprint import fingerprint
-from .errors import one_of, whole_number
+from .errors import check_first_derivative, one_of, whole_number
 from .individual import Equations
 from .parameters import Space, as_array
 from .solver.batch import Batch, count_pieces, draw_batch, random_normals
@@ -131,7 +131,7 @@ class Model:
         rtol, atol : the error allowed in each step. Each state has a floor that follows its own
             scale, and `atol` adds to it.
         on_failure : "raise" a `SolverError`, or fill that individual's row with "nan".
-        dt : how long an SDE's white noise stays constant; by default a pilot run chooses.
+        dt : the length of the pieces in which an SDE's noise is drawn; by default a pilot run chooses.
         """
         times, n = as_array(times, "times"), whole_number(n, "n")
         self.check_times(times)
@@ -155,7 +155,7 @@ class Model:
                 tensors.append(value)
         forward = choose_forward(gradient, int(active.sum()), blueprint)
         engine = self.engine(blueprint, active)
-        order = np.argsort(times, kind="stable")
+        order = times.argsort(kind="stable")
         stops = times[order][None]
         if not blueprint.wiener or dt is None:
             dt = choose_step(blueprint, engine, theta, stops[0], facts[0], n)
@@ -163,8 +163,11 @@ class Model:
         pieces = count_pieces(stops, self.equations.t0, dt)
         batch = draw_batch(blueprint, stops, facts[None], n, normals, pieces)
         task = engine, theta, batch, Options(rtol, atol, on_failure == "raise"), active, forward
-        y = _Solve.apply(task, *tensors).to(device)
-        return y if (np.diff(order) > 0).all() else y[:, np.argsort(order)]
+        if tensors:
+            y = _Solve.apply(task, *tensors).to(device)
+        else:
+            y = torch.from_numpy(engine.solve(theta, batch, theta[None][:0], task[3])[0]).to(device)
+        return y if (stops[0] == times).all() else y[:, np.argsort(order)]
 
     def check_times(self, times: np.ndarray) -> None:
         if times.ndim != 1 or not times.size or not np.isfinite(times).all():
@@ -181,22 +184,25 @@ class _Solve(torch.autograd.Function):
         ctx: Any, task: tuple[Engine, np.ndarray, Batch, Options, Any, bool], *tensors: Any
     ) -> Any:
         engine, theta, batch, options, active, forward = ctx.task = task
-        rows = np.flatnonzero(active & forward)
-        directions = (rows[:, None] == np.arange(len(theta))) * sizes_of(theta)
-        y, ctx.dy = engine.solve(theta, batch, directions, options)
+        if forward:
+            rows = np.flatnonzero(active)
+            directions = (rows[:, None] == np.arange(len(theta))) * sizes_of(theta)
+            y, ctx.dy = engine.solve(theta, batch, directions, options)
+        else:
+            y, ctx.adjoint = engine.record(theta, batch, options)
         ctx.like = [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
         return torch.from_numpy(y)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, weights: torch.Tensor) -> Any:
-        engine, theta, batch, options, active, forward = ctx.task
+        check_first_derivative("simulate")
+        _, theta, _, options, active, forward = ctx.task
         array = weights.contiguous().numpy()
         if forward:
             array = array if options.strict else np.where(ctx.dy.any(1), array, 0.0)
             found = np.einsum("nkto,nto->k", ctx.dy, array) / sizes_of(theta)[active]
         else:
-            found = engine.pull_back(theta, batch, array, options)[active]
+            found = ctx.adjoint(array)[active]
         parts = torch.from_numpy(found).split([shape.numel() for shape, _, _ in ctx.like])
         return None, *(p.reshape(s).to(d, t) for p, (s, t, d) in zip(parts, ctx.like, strict=True))
 
@@ -216,6 +222,8 @@ def device_of(values: list[Any]) -> torch.device:
 
 def _read_covariates(covariates: Mapping[str, Any], n: int) -> tuple[Given, np.ndarray]:
     """Their layout, and one row of values for everybody or for each individual."""
+    if not covariates:
+        return Given(), np.empty((1, 0))
     columns = []
     for name, value in covariates.items():
         array = as_array(value, f"Covariate {name!r}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +17,6 @@ from .parameters import Point
 from .problem import Draws, Frame
 
 _METRIC_DRAWS = 256  # of each group; the metric only steers, so it needs few
-_UNBIASED_METRIC_DRAWS = 2048
 _DATA_BLOCK = 2048  # the data–data term pairs rows within blocks, so its cost is linear
 
 
@@ -77,8 +77,11 @@ class Evaluation:
 
     def __init__(self, objective: Objective, draws: Draws, point: Point, path: str) -> None:
         self.objective, self.draws, self.point, self.path = objective, draws, point, path
-        forward = np.eye(len(point.free)) if path == "forward" else None
-        self.solved, self._changes = draws.solve(point, forward)
+        if path in ("adjoint", "rows"):
+            self.solved, self._adjoints = draws.record(point)
+        else:
+            forward = np.eye(len(point.free)) if path == "forward" else None
+            self.solved, self._changes = draws.solve(point, forward)
         self.parts: list[_Part] = []
         self.value = 0.0  # without the objective's constant
         for i, frame in enumerate(objective.frames):
@@ -89,7 +92,7 @@ class Evaluation:
             means = own.values.sum(1) / n, cross.values.sum(1) / n
             self.parts.append(_Part(rows, *means, own.gradients, cross.gradients))
             self.value += float(objective.weights[i] @ (means[0] - 2 * means[1]))
-        if not np.isfinite(self.value):
+        if not math.isfinite(self.value):
             raise SolverError("The simulations are too large for the kernel: MMD² is not finite.")
 
     def at(self, free: np.ndarray) -> Evaluation:
@@ -102,7 +105,8 @@ class Evaluation:
     @cached_property
     def jacobians(self) -> list[np.ndarray]:
         if self.path == "rows":
-            return self.draws.jacobians_by_rows(self.point)
+            found = (self.point.pull(adjoint(None)) for adjoint in self._adjoints)
+            return [np.ascontiguousarray(rows.swapaxes(1, 2)) for rows in found]
         if self.path == "forward":
             return self._changes
         return self.draws.solve(self.point, np.eye(len(self.point.free)))[1]
@@ -111,12 +115,14 @@ class Evaluation:
         """Σ Jᵀw over each group's first simulations, averaged over them and over individuals."""
         cells = [np.zeros(y.shape) for y in self.solved]
         for i, part in enumerate(weights):
-            part = part * (self.objective.weights[i] / part.shape[1])[:, None, None]
-            self.draws.scatter(cells, i, self.objective.frames[i], part)
+            self.draws.scatter(cells, i, self.objective.frames[i], part, self.objective.weights[i])
         if self.path == "adjoint":
-            return self.draws.pull_back(self.point, cells)
+            plans = zip(self._adjoints, cells, self.draws.batches, strict=True)
+            found = [back(w.reshape(len(w), b.times.shape[1], -1)) for back, w, b in plans]
+            return self.point.pull(sum(found[1:], found[0]))
         pairs = zip(self.jacobians, cells, strict=True)
-        return np.add.reduce([np.einsum("nkc,nc->k", j, w[:, 0]) for j, w in pairs])
+        found = [np.einsum("nkc,nc->k", j, w[:, 0]) for j, w in pairs]
+        return sum(found[1:], found[0])
 
     @cached_property
     def gradient(self) -> np.ndarray:
@@ -126,12 +132,12 @@ class Evaluation:
             raise SolverError("The gradient of MMD² is not finite.")
         return found
 
-    def moves(self, index: int, most: int | None = None) -> np.ndarray:
+    def moves(self, index: int) -> np.ndarray:
         """One stack's Jacobians in its frame: (groups, simulations, parameters, coordinates)."""
-        return self.draws.gather(self.jacobians, index, self.objective.frames[index], True, most)
+        return self.draws.gather(self.jacobians, index, self.objective.frames[index], True)
 
     def _metric_terms(self, index: int, changes: list[np.ndarray], unbiased: bool) -> tuple:
-        most, kernel = _UNBIASED_METRIC_DRAWS if unbiased else _METRIC_DRAWS, self.objective.kernel
+        most, kernel = None if unbiased else _METRIC_DRAWS, self.objective.kernel
         rows = _sources(
             self.parts[index].rows.points[:, :most], self.draws.scrambles if unbiased else 1
         )
@@ -191,4 +197,8 @@ def _sources(points: np.ndarray, scrambles: int) -> Rows:
     n = points.shape[1]
     if scrambles == 1:
         return Rows(points, 1 / n)
-    return Rows(points, 1 / (n - n // (scrambles or n)), np.arange(n) % (scrambles or n))
+    return Rows(
+        points,
+        1 / (n - n // (scrambles or n)),
+        np.arange(n) % scrambles if scrambles else np.arange(n),
+    )

@@ -104,7 +104,9 @@ def _compile(kernel: Kernel, gradients: bool, moving: bool) -> Program:
 
     def stores(names: str, nodes: list[Node]) -> dict[str, list[Node]]:
         pairs = zip(names.split(), substitute(nodes, meaning), strict=False)
-        return {name: [w * node + (0 if "pull" in name else graph.leaf(name))] for name, node in pairs}
+        return {
+            name: [w * node + (0 if "pull" in name else graph.leaf(name))] for name, node in pairs
+        }
 
     once, each = stores("value own pull", terms), stores("dvalue down dpull", changes)
     return Program(_PLACES, once, each if moving else {}, ["growth", "dc", "dvalue", "down"], TILE)

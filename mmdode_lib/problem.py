@@ -15,7 +15,7 @@ from .model import Model
 from .parameters import Point
 from .solver.batch import Batch, Normals, count_pieces, draw_batch, random_normals, sobol_normals
 from .solver.blueprint import Blueprint, Given
-from .solver.engine import Engine, Options
+from .solver.engine import Adjoint, Engine, Options
 from .solver.noise_step import choose_step
 
 _FEWEST = 16  # simulations for one group
@@ -157,19 +157,10 @@ class Draws(NamedTuple):
             changes.append(dy.reshape(len(y), len(along), y[0].size))
         return values, changes
 
-    def jacobians_by_rows(self, point: Point) -> list[np.ndarray]:
-        """The changes along every parameter, by one adjoint sweep for each cell."""
-        found = (
-            e.jacobian_by_rows(point.theta, batch, self.options) for e, batch in self._engines()
-        )
-        return [np.ascontiguousarray(point.pull(rows).swapaxes(1, 2)) for rows in found]
-
-    def pull_back(self, point: Point, weights: list[np.ndarray]) -> np.ndarray:
-        total = np.zeros(len(point.theta))
-        for (engine, batch), part in zip(self._engines(), weights, strict=True):
-            part = part.reshape(len(part), batch.times.shape[1], -1)
-            total += engine.pull_back(point.theta, batch, part, self.options)
-        return point.pull(total)
+    def record(self, point: Point) -> tuple[list[np.ndarray], list[Adjoint]]:
+        """The same observations, and each plan's way back from them."""
+        found = [e.record(point.theta, batch, self.options) for e, batch in self._engines()]
+        return [y.reshape(len(y), 1, -1) for y, _ in found], [adjoint for _, adjoint in found]
 
     def gather(
         self, solved: list[np.ndarray], index: int, frame: Frame, changes: bool = False,
@@ -179,18 +170,26 @@ class Draws(NamedTuple):
         stack, picks = self.problem.stacks[index], np.ascontiguousarray(self.picks[index][:, :most])
         source = solved[stack.plan]
         out = np.empty((*picks.shape, source.shape[1], stack.cells.shape[1]))
-        _gather(source, picks, stack.cells, frame.centre * (not changes), frame.scale, out)
+        _gather(source, picks, stack.cells, frame.centre, frame.scale, changes, out)
         if frame.matrix is None:
             return out
         return (out.reshape(len(out), -1, out.shape[3]) @ frame.matrix).reshape(*out.shape[:3], -1)
 
     def scatter(
-        self, into: list[np.ndarray], index: int, frame: Frame, weights: np.ndarray
+        self,
+        into: list[np.ndarray],
+        index: int,
+        frame: Frame,
+        weights: np.ndarray,
+        shares: np.ndarray,
     ) -> None:
-        """The transpose of `gather`, for weights (groups, simulations, coordinates)."""
+        """The transpose of `gather`, for weights (groups, simulations, coordinates).
+
+        Each group's mean over its simulations counts by its share.
+        """
         stack = self.problem.stacks[index]
         weights = weights if frame.matrix is None else weights @ frame.matrix.swapaxes(1, 2)
-        _scatter(into[stack.plan], self.picks[index], stack.cells, frame.scale, weights)
+        _scatter(into[stack.plan], self.picks[index], stack.cells, frame.scale, weights, shares)
 
     def raw(self, solved: list[np.ndarray]) -> list[np.ndarray]:
         """Each stack's simulations (groups, simulations, columns), in the data's own units."""
@@ -199,19 +198,19 @@ class Draws(NamedTuple):
 
 
 @jit
-def _gather(source: Any, picks: Any, cells: Any, centre: Any, scale: Any, out: Any) -> None:
-    for g in range(out.shape[0]):
-        for i in range(out.shape[1]):
-            for k in range(out.shape[2]):
-                for c in range(out.shape[3]):
-                    out[g, i, k, c] = (source[picks[g, i], k, cells[g, c]] - centre[g, c]) * scale[
-                        g, c
-                    ]
+def _gather(
+    source: Any, picks: Any, cells: Any, centre: Any, scale: Any, changes: bool, out: Any
+) -> None:
+    for g, i, k in np.ndindex(out.shape[:3]):
+        for c in range(out.shape[3]):
+            value = source[picks[g, i], k, cells[g, c]]
+            out[g, i, k, c] = (value if changes else value - centre[g, c]) * scale[g, c]
 
 
 @jit
-def _scatter(target: Any, picks: Any, cells: Any, scale: Any, weights: Any) -> None:
+def _scatter(target: Any, picks: Any, cells: Any, scale: Any, weights: Any, shares: Any) -> None:
     for g in range(weights.shape[0]):
+        share = shares[g] / weights.shape[1]
         for i in range(weights.shape[1]):
             for c in range(weights.shape[2]):
-                target[picks[g, i], 0, cells[g, c]] += weights[g, i, c] * scale[g, c]
+                target[picks[g, i], 0, cells[g, c]] += weights[g, i, c] * scale[g, c] * share

@@ -260,6 +260,34 @@ def test_the_default_noise_step_leaves_no_visible_bias():
     assert y.std(0) == approx(sd, rel=4 / math.sqrt(80_000))
 
 
+def test_a_nonlinear_sde_reaches_its_stationary_law_at_a_coarse_step():
+    """Noise that is constant on each piece leaves this variance 3% too large."""
+    model = md.Model(
+        lambda t, x, p: -(x**3), lambda p, draw: 0.0, {}, diffusion=lambda t, x, p: 0.5**0.5
+    )
+    y = model.simulate(np.arange(6.0, 46.0, 2), 10_000, seed=0, dt=0.2)
+    assert (y**2).mean().item() == approx(math.gamma(0.75) / math.gamma(0.25), rel=0.012)
+
+
+def test_the_adjoint_is_the_same_whether_its_steps_are_kept_or_not():
+    """The first call has no tape, the second does, and the third outgrows it and the spare one."""
+    model = md.Model(lambda t, x, p: (x[1], -(p.w**2) * x[0]), lambda p, draw: (1, 0), {"w": 1.0})
+    first, second = (slope(model, [2.0], "w", 1.5, "adjoint") for _ in range(2))
+    assert first == second == approx((math.cos(3), -2 * math.sin(3)), rel=1e-5)
+    assert slope(model, [2.0], "w", 400.0, "adjoint", rtol=1e-8) == approx(
+        (math.cos(800), -2 * math.sin(800)), rel=1e-4
+    )
+
+
+def test_a_second_derivative_is_refused_instead_of_being_zero(gradient):
+    k = leaf(0.5)
+    model = md.Model(lambda t, x, p: -p.k * x, lambda p, draw: 1.0, {"k": 1.0})
+    solved = model.simulate([1.0], 1, params={"k": k * k}, gradient=gradient).sum()
+    for loss in solved, md.mmd2(torch.stack([k, k * k]), [0, 1], md.Gaussian(1.0)):
+        with pytest.raises(RuntimeError, match="no second derivative"):
+            torch.autograd.grad(loss, k, create_graph=True)
+
+
 def test_network_gradients_agree_between_paths():
     model, found = md.models.neural_ode(2), []
     weights = list(model.space.networks["net"].parameters())

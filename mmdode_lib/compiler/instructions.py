@@ -30,7 +30,9 @@ class Body:
 
     def __init__(self, declarations: set[str], lanes: int) -> None:
         self._lanes = lanes
-        self._vector, self._whole, self._mask = (f"<{lanes} x {k}>" for k in ("double", "i64", "i1"))
+        self._vector, self._whole, self._mask = (
+            f"<{lanes} x {k}>" for k in ("double", "i64", "i1")
+        )
         self.lines: list[str] = []
         self._declarations = declarations
         self._masks: dict[str, str] = {}
@@ -50,7 +52,9 @@ class Body:
         return self._emit(f"getelementptr double, ptr %p{pointer}, i64 {offset}")
 
     def load(self, pointer: int, row: int) -> str:
-        return self._emit(f"load {self._vector}, ptr {self._address(pointer, row * self._lanes)}, align 8")
+        return self._emit(
+            f"load {self._vector}, ptr {self._address(pointer, row * self._lanes)}, align 8"
+        )
 
     def load_shared(self, pointer: int, row: int) -> str:
         number = self._emit(f"load double, ptr {self._address(pointer, row)}")
@@ -80,7 +84,9 @@ class Body:
         for lane in range(self._lanes):
             numbers = [self._emit(f"extractelement {self._vector} {a}, i32 {lane}") for a in args]
             number = self._call(op, "double", numbers)
-            result = self._emit(f"insertelement {self._vector} {result}, double {number}, i32 {lane}")
+            result = self._emit(
+                f"insertelement {self._vector} {result}, double {number}, i32 {lane}"
+            )
         return result
 
     def _call(self, function: str, kind: str, args: list[str]) -> str:
@@ -99,7 +105,9 @@ class Body:
     def _bits(self, value: str, *steps: tuple[str, int]) -> str:
         bits = self._emit(f"bitcast {self._vector} {value} to {self._whole}")
         for instruction, operand in steps:
-            bits = self._emit(f"{instruction} {self._whole} {bits}, {self._splat(f'i64 {operand}')}")
+            bits = self._emit(
+                f"{instruction} {self._whole} {bits}, {self._splat(f'i64 {operand}')}"
+            )
         return self._emit(f"bitcast {self._whole} {bits} to {self._vector}")
 
     def _fma(self, a: str, b: str | float, c: str | float) -> str:

@@ -18,12 +18,15 @@ from .instructions import LANES
 TILE = 4 * LANES
 _WORD = ir.IntType(64)
 _INLINED = hashlib.sha256(
-    b"".join(Path(__file__).with_name(name).read_bytes() for name in ("native.py", "threads.py"))
+    b"".join(
+        (Path(__file__).parent / name).read_bytes()
+        for name in ("native.py", "threads.py", "../solver/control.py")
+    )
 ).digest()
 
 
 class _Cache(caching.FunctionCache):
-    """Numba's disk cache, which also watches the code inlined from here and survives damage."""
+    """Numba's disk cache, which also watches the files that loops call into, and survives damage."""
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         return super()._index_key(sig, codegen), _INLINED
@@ -36,12 +39,17 @@ class _Cache(caching.FunctionCache):
             return None
 
 
-def jit(function: Callable[..., Any]) -> Any:
+def jit(function: Callable[..., Any], **options: Any) -> Any:
     """Compile with Numba, without the GIL, and cache on disk wherever a folder can be written."""
-    compiled: Any = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
     with contextlib.suppress(RuntimeError):
         compiled._cache = _Cache(function)
     return compiled
+
+
+def borrowing(function: Callable[..., Any]) -> Any:
+    """`jit` for a function that makes no array. It skips reference counts, which threads fight over."""
+    return jit(function, _nrt=False)
 
 
 inline: Any = numba.njit(inline="always", error_model="numpy")

@@ -81,7 +81,7 @@ class _Crew:
         self.board, self.leader = np.zeros(32, np.int64), threading.Lock()
         posix = os.name == "posix"
         give_way = ctypes.CDLL(None).sched_yield if posix else ctypes.cdll.kernel32.SwitchToThread
-        self.board[_YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self.board[_YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
         self._asleep: list[threading.Lock] = []
         self._hired = 0
 

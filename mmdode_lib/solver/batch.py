@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     times: np.ndarray  # (designs, times), ascending
     pieces: np.ndarray  # (designs, times): how many pieces of white noise lead up to each
     e: np.ndarray  # (n, times, draws of `observe`)
-    w: np.ndarray  # (n, pieces, Wiener processes)
+    w: np.ndarray  # (n, pieces, two standard normals for each Wiener process)
 
 
 def random_normals(rng: np.random.Generator) -> Normals:
@@ -63,23 +63,20 @@ def draw_batch(
 ) -> Batch:  # fmt: skip
     """`n` individuals for each row of `times`. `given` is (designs, 1 or n, covariates)."""
     designs, count = times.shape
-    once, each, wiener = blueprint.once.count, blueprint.each_time.count, blueprint.wiener
+    once, each, wiener = blueprint.once.count, blueprint.each_time.count, 2 * blueprint.wiener
     total, longest = designs * n, int(pieces.sum(1).max()) if wiener else 0
     size = once + count * each + longest * wiener
     check_memory(total * (2 * size + count * len(blueprint.observed)), "This simulation")
     z = normals(designs, n, size).reshape(total, size)
-    inputs = np.empty((designs, n, once + given.shape[2]))
-    inputs[..., :once], inputs[..., once:] = z[:, :once].reshape(designs, n, once), given
+    inputs = z[:, :once].copy()
+    if given.shape[2]:
+        facts = np.broadcast_to(given, (designs, n, given.shape[2]))
+        inputs = np.hstack([inputs, facts.reshape(total, -1)])
     e = z[:, once : once + count * each].reshape(total, count, each).copy()
     w = z[:, once + count * each :].reshape(total, longest, wiener).copy()
     _resample(inputs, blueprint.once)
     _resample(e, blueprint.each_time)
-    for i in range(designs if wiener else 0):
-        widths = np.repeat(np.diff(times[i], prepend=blueprint.equations.t0) / pieces[i], pieces[i])
-        w[i * n : (i + 1) * n, : len(widths)] /= np.sqrt(np.where(widths > 0, widths, np.inf))[
-            :, None
-        ]
-    return Batch(inputs.reshape(total, 1, inputs.shape[2]), times, pieces, e, w)
+    return Batch(inputs[:, None], times, pieces, e, w)
 
 
 def _resample(z: np.ndarray, draw: Draw) -> None:

@@ -36,10 +36,12 @@ class Given(NamedTuple):
 
 
 class Blueprint:
-    """A model as nodes, over the leaves theta, given, u and e (draws), t, x and w (white noise).
+    """A model as nodes, over the leaves theta, given, u, e and w (draws), t and x.
 
-    An SDE becomes the ODE x′ = f − g ∂g/2 + g w, which tends to Itô's solution as the pieces on
-    which w is constant shrink (Wong and Zakai, 1965).
+    An SDE becomes the ODE x′ = f − g ∂g/2 + g (w₁ + √5 s w₂)/√h on each piece of length h, along
+    which s falls from 1 to −1. It tends to Itô's solution as h shrinks (Wong and Zakai, 1965). The
+    slope √5 gives the integral of the noise the mean square, over the piece, that a Brownian path
+    has. That makes the error of a mean O(h²) for one process or additive noise, instead of O(h).
     """
 
     def __init__(self, equations: Equations, theta: torch.Tensor, given: Given) -> None:
@@ -78,11 +80,14 @@ class Blueprint:
                 "`rhs` or `diffusion` switches abruptly at a value of t, and a solver can step over "
                 "such a switch. Make the switch a state with rate 0, and change it in `jumps`."
             )
-        self.wiener = 0
+        self.autonomous = self.graph.leaf("t") not in ancestors(self._varying)
+        self.wiener, root = 0, self.graph.leaf("root")  # 1/√h
+        ramp = 2 * 5**0.5 * root * root * (self.graph.leaf("middle") - self.graph.leaf("t"))
         for i, g in enumerate(noise):
             if g is not self.graph.zero:
                 (correction,) = tangents([g], {self.graph.leaf("x", i): g})
-                self.field[i] += g * self.graph.leaf("w", self.wiener) - 0.5 * correction
+                level, slope = (root * self.graph.leaf("w", 2 * self.wiener + j) for j in (0, 1))
+                self.field[i] += g * (level + ramp * slope) - 0.5 * correction
                 self.wiener += 1
         weights = equations.space.weights.sum()
         if weights > _MOST_WEIGHTS and not (self.jumps or self.wiener):
@@ -98,7 +103,7 @@ class Blueprint:
             tuple((n.index, n.op, n.value, *[a.index for a in n.args]) for n in order),
             tuple(n.index for n in self.outputs),
             (len(self.start), len(self.observed), self.once.count, self.each_time.count),
-            (self.equations.space.size, self.equations.t0, self.given),
+            (self.autonomous, self.equations.space.size, self.equations.t0, self.given),
         )
 
     def differentiated(self, active: np.ndarray) -> list[Node]:

@@ -1,6 +1,7 @@
 """The compiled route: builds a model's maps as they are needed and hands them to the driver."""
 
 import threading
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,16 +12,18 @@ from ..errors import TooLarge, check_memory
 from . import driver
 from .batch import Batch
 from .blueprint import Blueprint
-from .engine import Engine, Options, probe, raise_failure, sizes_of
+from .engine import Adjoint, Engine, Options, normalised, probe, raise_failure
 from .maps import Maps
 
 _COMPILING = threading.Lock()
 _NO3, _NO4 = np.empty((0, 0, 0)), np.empty((0, 0, 0, 0))
+_TAPE_NUMBERS = 2**22  # kept for the adjoint; a block whose steps do not fit is solved again
 
 
 class Compiled(Engine):
     def __init__(self, blueprint: Blueprint, active: np.ndarray) -> None:
         self._maps = maps = Maps(blueprint, active)
+        self._autonomous, self._longest = blueprint.autonomous, 0
         self._t0, self._outputs = blueprint.equations.t0, len(blueprint.observed)
         self._shape = maps.states, self._outputs, maps.rows, maps.live, len(blueprint.jumps)
         self._kinds = [driver.SETUP, driver.EXPLICIT, driver.OBSERVE]
@@ -34,56 +37,70 @@ class Compiled(Engine):
         n, shape = len(batch.inputs), (batch.times.shape[1], self._outputs)
         check_memory(n * (1 + len(directions)) * shape[0] * shape[1], "These sensitivities")
         y, dy = np.empty((n, *shape)), np.empty((n, len(directions), *shape))
-        scale = (abs(directions) / sizes_of(theta)).max(1, initial=1e-300)[:, None]
-        rescale = ((scale < 0.5) | (scale > 2)).any()
-        unit = directions / scale if rescale else directions
-        failed = self._run(theta, batch, unit, options, _NO4, y, dy, _NO3)
+        unit, scale = normalised(directions, theta)
+        forward = ("tangent" if len(directions) else "value",)
+        report = self._runner(theta, batch, unit, options, forward, 0)(y, dy, _NO4, _NO3)
         if not options.strict:
-            y[failed], dy[failed] = np.nan, 0.0
-        if rescale:
-            dy *= scale[:, :, None]
+            y[report[:, 0] > 0], dy[report[:, 0] > 0] = np.nan, 0.0
+        if scale is not None:
+            dy *= scale
         return y, dy
 
-    def pull_back(
-        self, theta: np.ndarray, batch: Batch, weights: np.ndarray, options: Options
-    ) -> np.ndarray:
-        blocks = np.empty((-(-len(weights) // LANES), 1, len(theta)))
-        weights = np.ascontiguousarray(weights[:, None])
-        self._run(theta, batch, probe(theta), options, weights, _NO3, _NO4, blocks)
-        return blocks.sum((0, 1))
+    def record(
+        self, theta: np.ndarray, batch: Batch, options: Options
+    ) -> tuple[np.ndarray, Adjoint]:
+        n, blocks = len(batch.inputs), -(-len(batch.inputs) // LANES)
+        tape = min(2 * self._longest, _TAPE_NUMBERS // blocks)
+        run = self._runner(theta, batch, probe(theta), options, ("tangent", "adjoint"), tape)
+        y = np.empty((n, batch.times.shape[1], self._outputs))
+        report = run(y, _NO4, _NO4, _NO3)
+        if not options.strict:
+            y[report[:, 0] > 0] = np.nan
+        shape = y.shape[1:]
 
-    def jacobian_by_rows(self, theta: np.ndarray, batch: Batch, options: Options) -> np.ndarray:
-        """(n, times · outputs, theta), from one adjoint sweep for each observed number."""
-        count = batch.times.shape[1] * self._outputs
-        check_memory(len(batch.inputs) * count * len(theta), "This Jacobian")
-        rows = np.zeros((len(batch.inputs), count, len(theta)))
-        weights = np.eye(count).reshape(1, count, -1, self._outputs)
-        self._run(theta, batch, probe(theta), options, weights, _NO3, _NO4, rows)
-        return rows
+        def adjoint(weights: np.ndarray | None) -> np.ndarray:
+            if weights is not None:
+                parts = np.empty((blocks, 1, len(theta)))
+                run(_NO3, _NO4, np.ascontiguousarray(weights[:, None]), parts)
+                return parts.sum((0, 1))
+            count = shape[0] * shape[1]
+            check_memory(n * count * len(theta), "This Jacobian")
+            rows = np.zeros((n, count, len(theta)))
+            run(_NO3, _NO4, np.eye(count).reshape(1, count, *shape), rows)
+            return rows
 
-    def _run(
+        return y, adjoint
+
+    def _runner(
         self, theta: np.ndarray, batch: Batch, directions: np.ndarray, options: Options,
-        weights: np.ndarray, *results: np.ndarray,
-    ) -> np.ndarray:  # fmt: skip
-        forward = "tangent" if len(directions) else "value"
-        variants = (forward, "adjoint") if len(weights) else (forward,)
+        variants: tuple[str, ...], tape: int,
+    ) -> Callable[..., np.ndarray]:  # fmt: skip
+        """A function from the driver's last four arguments to its report."""
+        blocks = -(-len(batch.inputs) // LANES)
         settings = np.empty(2 + self._maps.states)
         settings[0], settings[1], settings[2:] = self._t0, options.rtol, options.atol + 1e-290
         report = np.zeros((len(batch.inputs), 2))
-        arguments = (settings, theta, directions, *batch, weights, *results, report)
+        lengths = np.zeros(blocks, np.int64)
+        kept = np.empty((blocks, tape)), lengths, report
 
-        def attempt(stiff: bool) -> bool:
-            code, scratch = self._addresses(variants, stiff)
-            sizes = np.array([*self._shape, scratch, options.strict, self._maps.autonomous])
-            kind = id(code), len(directions), weights.shape[1:], batch.w.shape[1], batch.times[0, -1]
-            status = spread(driver.run, -(-len(report) // LANES), kind, code, sizes, *arguments)
-            return status != driver.NEEDS_IMPLICIT
+        def run(y: np.ndarray, dy: np.ndarray, weights: np.ndarray, into: np.ndarray) -> np.ndarray:
+            for stiff in (variants, True) in self._code, True:
+                code, scratch = self._addresses(variants, stiff)
+                sizes = np.array([*self._shape, scratch, options.strict, self._autonomous])
+                kind = id(code), dy.shape[1], weights.shape[1], batch.w.shape[1], batch.times[0, -1]
+                status = spread(
+                    driver.run, blocks, kind, code, sizes, settings, theta, directions, *batch,
+                    *kept, y, dy, weights, into,
+                )  # fmt: skip
+                if status != driver.NEEDS_IMPLICIT:
+                    break
+            if status == driver.FAILED:
+                raise_failure(report)
+            if variants[1:] and len(y):
+                self._longest = int(lengths.max())
+            return report
 
-        if (variants, True) in self._code or not attempt(False):
-            attempt(True)
-        if options.strict:
-            raise_failure(report)
-        return report[:, 0] > 0
+        return run
 
     def _addresses(self, variants: tuple[str, ...], stiff: bool) -> tuple[np.ndarray, int]:
         if (variants, stiff) in self._code:

@@ -1,8 +1,8 @@
 """The integration loop: eight individuals at a time, each with its own time and step length.
 
 It is compiled once, for all models, and calls a model's maps by address. Arrays that the maps
-read are rows of ``LANES`` numbers. The adjoint keeps each accepted step of one block as a
-checkpoint and sweeps back over them, so its memory never holds a Jacobian.
+read are rows of ``LANES`` numbers. The adjoint keeps each step of a block on a tape and sweeps
+back over it, so its memory never holds a Jacobian.
 """
 
 from typing import Any, NamedTuple
@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compiler.instructions import LANES
-from ..compiler.native import address, aligned, call, inline, jit, keep
+from ..compiler.native import address, aligned, borrowing, call, inline, jit, keep
 from ..compiler.threads import lead, stop, take
+from . import control
+from .control import AHEAD, CAUSE, CHOSEN, DUE, END, MIDDLE, NOW, ROOT, RTOL, STEPS, UNDO, WISH
 
 SETUP, EXPLICIT, IMPLICIT, JUMP, OBSERVE = range(5)
-CONTROLS = ("t", "h", "ahead", "rtol", "ratio", "stiffness", "worst")
-_T, _H, _AHEAD, _RTOL, _RATIO, _STIFFNESS, _WORST, _PEAK = range(0, 8 * LANES, LANES)
+TAPE_ROWS = 6  # of an entry after its state: four controls, each lane's jump, and where it belongs
 DONE, FAILED, NEEDS_IMPLICIT = range(3)
-BAD_START, STALLED, TOO_MANY_STEPS, EARLY_JUMP, BAD_OUTPUT, BAD_DERIVATIVE = range(1, 7)
-MAX_STEPS = 100_000
 UNAVAILABLE = -1  # in place of an address; 0 means not compiled yet
 
 
@@ -52,18 +51,20 @@ def _load(target: np.ndarray, at: int, source: np.ndarray, first: int, index: in
 
 
 @inline
-def _rough_power(x: float, exponent: float) -> float:
-    """Within 8%, from the bits of a float, which are nearly its logarithm. NaN counts as huge."""
-    bits, one = np.float64(x).view(np.int64) & (2**63 - 1), 1023 << 52
-    return np.int64(one + np.int64(exponent * (bits - one))).view(np.float64)
-
-
-@inline
 def _choose_jump(q: np.ndarray, at: int, states: int, lane: int, jump: int) -> None:
     """Copy one lane's `jump` from the table to the current one; -1 is no jump."""
     for row in range(1 + states):
         here = at + (states + row) * LANES + lane
         q[here] = q[here + (1 + jump) * (1 + states) * LANES] if jump >= 0 else 0.0
+
+
+@inline
+def _least(row: np.ndarray) -> int:
+    """``argmin``, which in Numba would allocate."""
+    found = 0
+    for i in range(len(row)):
+        found = i if row[i] < row[found] else found
+    return found
 
 
 @jit
@@ -74,13 +75,14 @@ def run(board: Any, first: int, last: int, *arguments: Any) -> int:
 @jit
 def _blocks(
     board: Any, code: Any, sizes: Any, settings: Any, theta: Any, directions: Any,
-    inputs: Any, times: Any, pieces: Any, e: Any, w: Any, weights: Any,
-    y: Any, dy: Any, gradient: Any, report: Any,
+    inputs: Any, times: Any, pieces: Any, e: Any, w: Any, tapes: Any, lengths: Any, report: Any,
+    y: Any, dy: Any, weights: Any, gradient: Any,
 ) -> None:  # fmt: skip
     """Solve blocks, filling whichever of `y`, `dy` and `gradient` is not empty.
 
     `code` is (forward or adjoint, map, phase), and `settings` is t0, rtol and each state's atol.
-    `report` gets the cause and time of each individual's failure.
+    `report` gets the cause and time of each individual's failure. A block with an entry in `lengths`
+    has been solved, and is solved again only if its steps did not fit on its row of `tapes`.
     """
     shape = Shape(sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], sizes[5], sizes[6], sizes[7])
     d, columns = shape.states, max(len(directions), weights.shape[1])
@@ -88,39 +90,46 @@ def _blocks(
         aligned(2 * (1 + columns) * (d + shape.outputs) * LANES),
         aligned((d + shape.rows) * LANES),
         aligned(columns * (d + shape.live) * LANES),
-        aligned(_PEAK + (2 * d + w.shape[2] + e.shape[2]) * LANES),
+        aligned(END + (2 * d + w.shape[2] + e.shape[2]) * LANES),
         aligned(inputs.shape[2] * LANES),
         aligned(shape.scratch * LANES),
+        np.empty((LANES, shape.jumps + 1)),
+        aligned(weights.shape[1] * len(theta) * LANES),
     )
-    tape = aligned(64 * (d + 4) * LANES if len(gradient) else 0)
+    spare = np.empty(1024 * (d + TAPE_ROWS) * LANES if len(gradient) else 0)
     block = take(board)
     while block >= 0:
-        begin = block * LANES
+        begin, tape, length, status = block * LANES, tapes[block], lengths[block], DONE
         design = begin // (len(inputs) // len(times))
         _load(work[4], 0, inputs, begin, 0)
-        status, tape, length = _forward(
-            begin, code[0], shape, settings, theta, directions, times[design], pieces[design],
-            e, w, y, dy, report, work, tape,
-        )  # fmt: skip
+        while not length or (len(gradient) and length > len(tape)):
+            if len(gradient):
+                tape = spare = spare if length <= len(spare) else np.empty(2 * length)
+            status, length = _forward(
+                begin, code[0], shape, settings, theta, directions, times[design], pieces[design],
+                e, w, y, dy, report, work, tape,
+            )  # fmt: skip
+        lengths[block] = 0 if status else length
         if status != DONE:
             stop(board, status)
         elif len(gradient):
             _backward(
-                begin, code[1], shape, theta, e, w, weights, gradient, report, work, tape, length
+                begin, code, shape, theta, e, w, weights, gradient, report, work, tape[:length]
             )
         block = take(board)
+    keep(work)
 
 
-@jit
+@borrowing
 def _forward(
     begin: int, code: Any, shape: Any, settings: Any, theta: Any, directions: Any, times: Any,
     pieces: Any, e: Any, w: Any, y: Any, dy: Any, report: Any, work: Any, tape: Any,
-) -> tuple[int, np.ndarray, int]:  # fmt: skip
-    x, q, dq, aux, inputs, scratch = work
+) -> tuple[int, int]:  # fmt: skip
+    x, q, dq, aux, inputs, scratch, agenda = work[:7]
     d, k, t0, span = shape.states, len(directions), settings[0], times[-1] - settings[0]
     size, one, q_size = d * LANES, (d + shape.outputs) * LANES, (d + shape.live) * LANES
-    now, new, entry, length = 0, (1 + k) * one, size + 4 * LANES, 0
-    noise = _PEAK + 2 * size
+    now, new, entry, length = 0, (1 + k) * one, size + TAPE_ROWS * LANES, 0
+    noise = END + 2 * size
     lanes = min(LANES, len(report) - begin)
     longest = span if shape.autonomous else span / 32  # so as not to step over a forcing pulse
 
@@ -128,54 +137,41 @@ def _forward(
     first = address(directions), address(dq), address(dq)
     _apply(code[SETUP], k, fixed, first, (len(theta), 0, q_size), address(scratch))
     for i in range(size):
-        x[i], aux[_PEAK + i], aux[_PEAK + size + i] = q[i], 0.0, settings[2 + i // LANES]
+        x[i], aux[END + i], aux[END + size + i] = q[i], 0.0, settings[2 + i // LANES]
         for j in range(k):
             x[(1 + j) * one + i] = dq[j * q_size + i]
 
-    local = np.zeros((7, LANES))
-    t, h, target, steps, failed, due, jump = (
-        local[0], local[1], local[2], local[3], local[4], local[5], local[6],
-    )  # fmt: skip
-    agenda = np.full((LANES, shape.jumps + 1), np.inf)
+    t, failed, due, jump = aux[NOW:], aux[CAUSE:], aux[DUE:], aux[CHOSEN:]
     for lane in range(LANES):
-        t[lane], h[lane] = t0, 0.02 * span
-        aux[_RTOL + lane] = settings[1]
+        t[lane], aux[WISH + lane], aux[RTOL + lane] = t0, 0.02 * span, settings[1]
+        failed[lane], aux[STEPS + lane], agenda[lane, -1] = 0.0, 0.0, np.inf
         for j in range(shape.jumps):
             agenda[lane, j] = q[size + (1 + j) * (1 + d) * LANES + lane]
             if not agenda[lane, j] >= t0:
-                failed[lane] = EARLY_JUMP
-        due[lane] = agenda[lane].min() if shape.jumps else np.inf
+                failed[lane] = control.EARLY_JUMP
+        due[lane] = agenda[lane, _least(agenda[lane])]
         for i in range(d):
             if not np.isfinite(x[i * LANES + lane]):
-                failed[lane] = BAD_START
+                failed[lane] = control.BAD_START
 
     method, evidence, attempts = EXPLICIT, 0, 0
-    index, piece, passed, opened = 0, 0, 0, t0
-    if w.shape[2]:
-        _load(aux, noise, w, begin, 0)
+    index, piece, passed, opened, loaded = 0, 0, 0, t0, -1
+    width = end = t0
     while index < len(times):
-        width = (times[index] - opened) / pieces[index]
-        end = times[index] - (pieces[index] - 1 - piece) * width
-        jumping = moving = False
-        for lane in range(LANES):
-            jumping |= due[lane] <= t[lane] and not failed[lane]
-            target[lane] = min(end, due[lane])
-            gap = 0.0 if failed[lane] else target[lane] - t[lane]
-            step = gap if gap <= 1.05 * h[lane] else min(h[lane], gap / 2)
-            aux[_T + lane], aux[_H + lane], aux[_WORST + lane] = t[lane], step, 0.0
-            aux[_AHEAD + lane] = times[index] - t[lane] + 1e-200
-            moving |= step > 0
+        if loaded != passed:
+            width, loaded = (times[index] - opened) / pieces[index], passed
+            end = times[index] - (pieces[index] - 1 - piece) * width
+            if w.shape[2]:
+                _load(aux, noise, w, begin, passed)
+                aux[MIDDLE:ROOT], aux[ROOT:AHEAD] = end - width / 2, 1 / np.sqrt(width or np.inf)
+        jumping, moving = control.propose(aux, end, times[index])
         kind = JUMP if jumping else method if moving else OBSERVE
 
         if kind == JUMP:
             for lane in range(LANES):
-                j = (
-                    int(np.argmin(agenda[lane]))
-                    if due[lane] <= t[lane] and not failed[lane]
-                    else -1
-                )
+                j = _least(agenda[lane]) if due[lane] <= t[lane] and not failed[lane] else -1
                 jump[lane], agenda[lane, j] = j, np.inf
-                due[lane] = agenda[lane].min()
+                due[lane] = agenda[lane, _least(agenda[lane])]
                 _choose_jump(q, 0, d, lane, j)
                 for column in range(k):
                     _choose_jump(dq, column * q_size, d, lane, j)
@@ -183,7 +179,6 @@ def _forward(
             piece += 1
             if piece < pieces[index]:
                 passed += 1
-                _load(aux, noise, w, begin, passed)
                 continue
             _load(aux, noise + w.shape[2] * LANES, e, begin, index)
 
@@ -192,65 +187,30 @@ def _forward(
         _apply(code[kind], k, fixed, first, (one, q_size, one), address(scratch))
 
         if kind == method:
-            stiff = False
-            for lane in range(LANES):
-                step, ratio, worst = aux[_H + lane], aux[_RATIO + lane], aux[_WORST + lane]
-                if step == 0 and ratio == 0 and worst == 0:
-                    continue
-                if step > 0 and (h[lane] > 1e-12 * span or not ratio <= 1):
-                    ratio = ratio if ratio >= worst or ratio != ratio else worst
-                elif step > 0 and worst != worst:
-                    failed[lane] = BAD_DERIVATIVE
-                factor = 0.9 * _rough_power(ratio, -0.2 if method == EXPLICIT else -0.25)
-                factor = min(factor, 8.0) if factor > 0.1 else 0.1
-                arrived = step >= target[lane] - t[lane]
-                if step > 0 and ratio <= 1:
-                    t[lane] = target[lane] if arrived else t[lane] + step
-                    h[lane] = min(max(step * factor, h[lane] if factor >= 1 else 0.0), longest)
-                    reach = aux[_STIFFNESS + lane]
-                    if method == IMPLICIT:
-                        stiff |= reach * h[lane] > step
-                    else:
-                        stiff |= (
-                            reach > 1.5 and 300 * step < times[-1] - t[lane] and 4 * step < width
-                        )
-                else:
-                    h[lane] = step * factor if step > 0 else h[lane]
-                    aux[_H + lane], arrived = 0.0, step == 0
-                    for column in range(0, (1 + k) * one, one):
-                        for i in range(column + lane, column + size, LANES):
-                            x[new + i] = x[now + i]
-                if not arrived:
-                    steps[lane] += 1
-                    if h[lane] < 1e-15 * abs(t[lane]) + 1e-40 * span:
-                        failed[lane] = STALLED
-                    elif steps[lane] > MAX_STEPS:
-                        failed[lane] = TOO_MANY_STEPS
+            undone, stiff = control.judge(aux, method == IMPLICIT, span, longest, times[-1], width)
+            for lane in range(LANES if undone else 0):
+                for column in range(0, (1 + k) * one if aux[UNDO + lane] else 0, one):
+                    for i in range(column + lane, column + size, LANES):
+                        x[new + i] = x[now + i]
             attempts += 1
             evidence = evidence + 3 if stiff == (method == EXPLICIT) else max(evidence - 1, 0)
-            if evidence > 30 or (
-                method == EXPLICIT and attempts % 5000 == 0 and 4 * h.min() < width
-            ):
+            crawling = attempts % 5000 == 0 and 4 * aux[WISH + _least(aux[WISH:][:LANES])] < width
+            if evidence > 30 or (method == EXPLICIT and crawling):
                 if code[IMPLICIT, 0] == 0:
-                    return NEEDS_IMPLICIT, tape, 0
+                    return NEEDS_IMPLICIT, 1
                 if code[IMPLICIT, 0] != UNAVAILABLE:
                     method, evidence = EXPLICIT + IMPLICIT - method, 0
 
-        if len(tape):
-            if (length + 1) * entry > len(tape):
-                longer = aligned(2 * len(tape))
-                for i in range(len(tape)):
-                    longer[i] = tape[i]
-                tape = longer
-            at = length * entry
+        length += entry
+        if length <= len(tape):
+            at = length - entry
             for i in range(size):
                 tape[at + i] = x[now + i]
+            for i in range(AHEAD):
+                tape[at + size + i] = aux[i]
             for lane in range(LANES):
-                tape[at + size + lane] = aux[_T + lane]
-                tape[at + size + LANES + lane] = aux[_H + lane]
-                tape[at + size + 2 * LANES + lane] = jump[lane]
-            tape[at + entry - 3], tape[at + entry - 2], tape[at + entry - 1] = kind, index, passed
-            length += 1
+                tape[at + size + AHEAD + lane] = jump[lane]
+            tape[length - 3], tape[length - 2], tape[length - 1] = kind, index, passed
         now, new = new, now
 
         if kind == OBSERVE:
@@ -259,39 +219,38 @@ def _forward(
                     at = now + size + o * LANES + lane
                     y[begin + lane, index, o] = x[at]
                     if not (np.isfinite(x[at]) or failed[lane]):
-                        failed[lane] = BAD_OUTPUT
-                    for j in range(k):
+                        failed[lane] = control.BAD_OUTPUT
+                    for j in range(dy.shape[1]):
                         dy[begin + lane, j, index, o] = x[at + (1 + j) * one]
                         if not (np.isfinite(x[at + (1 + j) * one]) or failed[lane]):
-                            failed[lane] = BAD_DERIVATIVE
+                            failed[lane] = control.BAD_DERIVATIVE
             index, piece, passed, opened = index + 1, 0, passed + 1, times[index]
-            if w.shape[2] and index < len(times):
-                _load(aux, noise, w, begin, passed)
 
     status = DONE
     for lane in range(lanes):
         report[begin + lane, 0], report[begin + lane, 1] = failed[lane], t[lane]
         if failed[lane] and shape.give_up:
             status = FAILED
-    keep(work)
-    return status, tape, length
+    return status, length
 
 
-@jit
+@borrowing
 def _backward(
     begin: int, code: Any, shape: Any, theta: Any, e: Any, w: Any, weights: Any, gradient: Any,
-    report: Any, work: Any, tape: Any, length: int,
+    report: Any, work: Any, tape: Any,
 ) -> None:  # fmt: skip
     """`gradient` has a row for each individual, or else one for each block."""
-    x, q, dq, aux, inputs, scratch = work
+    x, q, dq, aux, inputs, scratch = work[:6]
     d, count = shape.states, weights.shape[1]
     size, one, q_size = d * LANES, (d + shape.outputs) * LANES, (d + shape.live) * LANES
-    now, new, entry, noise = 0, count * one, size + 4 * LANES, _PEAK + 2 * size
+    now, new, entry, noise = 0, count * one, size + TAPE_ROWS * LANES, END + 2 * size
     x[:], dq[:] = 0.0, 0.0
-    for at in range((length - 1) * entry, -1, -entry):
+    fixed = address(theta), address(inputs), address(aux), address(q)
+    _apply(code[0, SETUP], 0, fixed, fixed[:3], (0, 0, 0), address(scratch))
+    for at in range(len(tape) - entry, -1, -entry):
         kind, index = int(tape[at + entry - 3]), int(tape[at + entry - 2])
-        for i in range(2 * LANES):
-            aux[_T + i] = tape[at + size + i]
+        for i in range(AHEAD):
+            aux[i] = tape[at + size + i]
         if w.shape[2]:
             _load(aux, noise, w, begin, int(tape[at + entry - 1]))
         if kind == OBSERVE:
@@ -302,12 +261,12 @@ def _backward(
                     for o in range(shape.outputs):
                         x[now + j * one + size + o * LANES + lane] = weights[row, j, index, o]
         for lane in range(LANES if kind == JUMP else 0):
-            _choose_jump(q, 0, d, lane, int(tape[at + size + 2 * LANES + lane]))
+            _choose_jump(q, 0, d, lane, int(tape[at + size + AHEAD + lane]))
         fixed = address(tape) + 8 * at, address(q) + 8 * size, address(aux), address(aux)
         first = address(x) + 8 * new, address(dq) + 8 * size, address(x) + 8 * now
-        _apply(code[kind], count, fixed, first, (one, q_size, one), address(scratch))
+        _apply(code[1, kind], count, fixed, first, (one, q_size, one), address(scratch))
         for lane in range(LANES if kind == JUMP else 0):
-            offset = (1 + int(tape[at + size + 2 * LANES + lane])) * (1 + d) * LANES
+            offset = (1 + int(tape[at + size + AHEAD + lane])) * (1 + d) * LANES
             for j in range(count):
                 for i in range(j * q_size + size + lane, j * q_size + 2 * size + LANES, LANES):
                     dq[i + offset] += dq[i]
@@ -317,10 +276,10 @@ def _backward(
     for j in range(count):
         for i in range(size):
             dq[j * q_size + i] = x[now + j * one + i]
-    found = aligned(count * len(theta) * LANES)
+    found = work[7]
     fixed = address(theta), address(inputs), address(aux), address(aux)
     first = address(found), address(dq), address(dq)
-    _apply(code[SETUP], count, fixed, first, (len(theta) * LANES, 0, q_size), address(scratch))
+    _apply(code[1, SETUP], count, fixed, first, (len(theta) * LANES, 0, q_size), address(scratch))
     for lane in range(min(LANES, len(report) - begin)):
         row = begin + lane if len(gradient) == len(report) else begin // LANES
         for j in range(count):
@@ -329,5 +288,3 @@ def _backward(
                     0.0 if report[begin + lane, 0] else found[(j * len(theta) + i) * LANES + lane]
                 )
                 gradient[row, j, i] = value + (gradient[row, j, i] if lane else 0.0)
-    keep(work)
-    keep(tape)

@@ -16,10 +16,10 @@ from ..compiler.trace import in_float64
 from ..draws import Draw
 from ..errors import SolverError
 from ..individual import Names
-from . import driver
+from . import control
 from .batch import Batch
 from .blueprint import Blueprint
-from .engine import Engine, Options, probe, raise_failure, sizes_of
+from .engine import Adjoint, Engine, Options, normalised, probe, raise_failure
 
 MAX_STEPS = 2_000  # between two observations
 _CHECKPOINT_EVERY = 16  # steps
@@ -35,45 +35,49 @@ class Eager(Engine):
             )
         blueprint.differentiated(active)
         self._blueprint, self._active = blueprint, active
-        self._last: tuple[Any, Any, dict[tuple[int, int], _Trajectory]] = None, None, {}
         self._tensor = partial(torch.as_tensor, dtype=torch.float64, device=blueprint.device)
 
     def solve(
         self, theta: np.ndarray, batch: Batch, directions: np.ndarray, options: Options
     ) -> tuple[np.ndarray, np.ndarray]:
-        n, outputs = len(batch.inputs), len(self._blueprint.observed)
+        unit, scale = normalised(directions, theta)
+        found = self._observe(theta, batch, unit, options)[0]
+        return found[:, 0].copy(), found[:, 1:] * (1.0 if scale is None else scale)
+
+    def record(
+        self, theta: np.ndarray, batch: Batch, options: Options
+    ) -> tuple[np.ndarray, Adjoint]:
+        found, solved = self._observe(theta, batch, probe(theta) * self._active, options)
+
+        def adjoint(weights: np.ndarray | None) -> np.ndarray:
+            assert weights is not None
+            total = np.zeros(len(theta))
+            with _running(self._blueprint.device):
+                for rows, cohort, trajectory in solved:
+                    total += cohort.gradient(trajectory, self._tensor(weights[rows])).cpu().numpy()
+            return total * self._active
+
+        return found[:, 0].copy(), adjoint
+
+    def _observe(
+        self, theta: np.ndarray, batch: Batch, directions: np.ndarray, options: Options
+    ) -> tuple[np.ndarray, list[tuple[slice, "_Cohort", "_Trajectory"]]]:
+        n, outputs, solved = len(batch.inputs), len(self._blueprint.observed), []
         found = np.zeros((n, 1 + len(directions), batch.times.shape[1], outputs))
-        scale = (abs(directions) / sizes_of(theta)).max(1, initial=1e-300)[:, None]
         found[:, 0] = np.nan
 
         def fill(cohort: _Cohort, rows: slice) -> None:
-            seen = cohort.observations(cohort.trajectory().checkpoints)
+            trajectory = cohort.trajectory()
+            seen = cohort.observations(trajectory.checkpoints)
             if not (finite := seen.isfinite().all(3).all(1).all(0)).all():
-                raise _Failure(driver.BAD_OUTPUT, float(cohort.times[~finite][0]))
+                raise _Failure(control.BAD_OUTPUT, float(cohort.times[~finite][0]))
             found[rows] = seen.cpu().numpy()
+            states = {t: z[:1].clone() for t, z in trajectory.checkpoints.items()}
+            solved.append((rows, cohort, trajectory._replace(checkpoints=states)))
 
         with torch.no_grad():
-            self._each_cohort(fill, theta, batch, directions / scale, options)
-        return found[:, 0].copy(), found[:, 1:] * scale[:, :, None]
-
-    def pull_back(
-        self, theta: np.ndarray, batch: Batch, weights: np.ndarray, options: Options
-    ) -> np.ndarray:
-        total, request = np.zeros(len(theta)), (theta.tobytes(), options.rtol)
-        last_batch, last_request, solved = self._last  # conjugate gradients ask again and again
-        if last_batch is not batch or last_request != request:
-            solved = {}
-            self._last = batch, request, solved
-
-        def add(cohort: _Cohort, rows: slice) -> None:
-            if (rows.start, rows.stop) not in solved:
-                with torch.no_grad():
-                    solved[rows.start, rows.stop] = cohort.trajectory()
-            found = cohort.gradient(solved[rows.start, rows.stop], self._tensor(weights[rows]))
-            total[:] += found.cpu().numpy()
-
-        self._each_cohort(add, theta, batch, probe(theta) * self._active, options)
-        return total * self._active
+            self._each_cohort(fill, theta, batch, directions, options)
+        return found, solved
 
     def _each_cohort(
         self, work: Callable[..., None], theta: np.ndarray, batch: Batch, directions: np.ndarray,
@@ -98,7 +102,7 @@ class Eager(Engine):
                     work(_Cohort(self._blueprint, options, *map(self._tensor, arrays)), rows)
             except _Failure as failure:
                 cause, time = failure.args
-                if cause == driver.TOO_MANY_STEPS:
+                if cause == control.TOO_MANY_STEPS:
                     raise SolverError(
                         f"The model needs over {MAX_STEPS:,} steps at t ≈ {time:.4g}, so it is "
                         "probably stiff. A stiff model needs the compiled solver, which cannot "
@@ -208,7 +212,7 @@ class _Cohort:
         def accepted(t: Tensor, state: Tensor, h: Tensor) -> None:
             into.steps.append(float(t))
             if len(into.steps) - before > MAX_STEPS:
-                raise _Failure(driver.TOO_MANY_STEPS, float(t))
+                raise _Failure(control.TOO_MANY_STEPS, float(t))
             if len(into.steps) % _CHECKPOINT_EVERY == 0:
                 into.checkpoints[float(t)] = state
 
@@ -222,7 +226,7 @@ class _Cohort:
                 -1
             ]
         except AssertionError:  # how torchdiffeq reports an underflow of the step, or infinity
-            raise _Failure(driver.STALLED, max([begin, *into.steps])) from None
+            raise _Failure(control.STALLED, max([begin, *into.steps])) from None
 
     def _replay(self, z: Tensor, marks: list[float]) -> Tensor:
         """Take the steps between `marks` again, with no error control."""
@@ -239,7 +243,7 @@ class _Cohort:
     def trajectory(self) -> _Trajectory:
         z, t = self._start(), float(self.t0)
         if not z[0].isfinite().all():
-            raise _Failure(driver.BAD_START, t)
+            raise _Failure(control.BAD_START, t)
         reach = (self.times[-1] - t) * self._rate(self.t0, z[:1].expand_as(z).clone())[0].abs()
         scale = torch.where(z[0] != 0, z[0].abs(), 1e-2 * reach)
         least = (
@@ -262,11 +266,8 @@ class _Cohort:
 
     def gradient(self, trajectory: _Trajectory, weights: Tensor) -> Tensor:
         """Backpropagate through one stretch between checkpoints at a time."""
-        states, self.directions = (
-            {t: z[:1] for t, z in trajectory.checkpoints.items()},
-            self.directions[:0],
-        )
-        self.theta = self.theta.clone().requires_grad_()
+        states, self.directions = trajectory.checkpoints, self.directions[:0]
+        self.theta = self.theta.detach().requires_grad_()
         marks, total = sorted(states), torch.zeros_like(self.theta)
         adjoint = torch.zeros_like(states[marks[0]])
         with torch.enable_grad():

@@ -1,22 +1,24 @@
 """What the rest of the library asks of a solver, whichever route it takes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import SolverError
-from . import driver
+from . import control
 from .batch import Batch
 
 _CAUSES = {
-    driver.BAD_START: "its initial state is not finite",
-    driver.STALLED: "the step length fell to nothing at t ≈ {t:.4g}, where the solution blows up "
+    control.BAD_START: "its initial state is not finite",
+    control.STALLED: "the step length fell to nothing at t ≈ {t:.4g}, where the solution blows up "
     "or `rhs` is not finite",
-    driver.TOO_MANY_STEPS: f"the limit of {driver.MAX_STEPS:,} steps was reached at t ≈ {{t:.4g}}",
-    driver.EARLY_JUMP: "one of its jumps comes before t0, or at a time that is NaN",
-    driver.BAD_OUTPUT: "`observe` is not finite at t = {t:.4g}",
-    driver.BAD_DERIVATIVE: "its derivative in the parameters is not finite at t ≈ {t:.4g}",
+    control.TOO_MANY_STEPS: f"the limit of {control.MAX_STEPS:,} steps was reached at t ≈ {{t:.4g}}",
+    control.EARLY_JUMP: "one of its jumps comes before t0, or at a time that is NaN",
+    control.BAD_OUTPUT: "`observe` is not finite at t = {t:.4g}",
+    control.BAD_DERIVATIVE: "its derivative in the parameters is not finite at t ≈ {t:.4g}",
 }
 
 
@@ -24,6 +26,11 @@ class Options(NamedTuple):
     rtol: float = 1e-6
     atol: float | np.ndarray = 0.0  # added to a floor that follows each state's own scale
     strict: bool = True  # raise at a failure, instead of filling that row with NaN
+
+
+# From weights (n, times, outputs) to the gradient in theta of the sum of weights · observations.
+# The compiled route also takes None, for the Jacobian (n, times · outputs, theta).
+Adjoint = Callable[[np.ndarray | None], np.ndarray]
 
 
 class Engine(ABC):
@@ -39,15 +46,26 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def pull_back(
-        self, theta: np.ndarray, batch: Batch, weights: np.ndarray, options: Options
-    ) -> np.ndarray:
-        """The gradient in theta of the sum of `weights` · observations, by the adjoint."""
+    def record(
+        self, theta: np.ndarray, batch: Batch, options: Options
+    ) -> tuple[np.ndarray, Adjoint]:
+        """Observations, and a way back from them that may be taken many times."""
 
 
 def sizes_of(theta: np.ndarray) -> np.ndarray:
     """Sensitivities are controlled to the tolerance for changes of theta of this size."""
-    return np.where((theta == 0) | np.isinf(theta), 1.0, abs(theta))
+    sizes = abs(theta)
+    sizes[(sizes == 0) | (sizes == np.inf)] = 1.0
+    return sizes
+
+
+def normalised(directions: np.ndarray, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """`directions` scaled to about `sizes_of`, and the factors that undo it, if any are needed."""
+    if len(directions):
+        scale = (abs(directions) / sizes_of(theta)).max(1, initial=1e-300, keepdims=True)
+        if not all(0.5 <= factor <= 2 for factor in scale.flat):
+            return directions / scale, scale[:, :, None]
+    return directions, None
 
 
 def probe(theta: np.ndarray) -> np.ndarray:
@@ -55,7 +73,12 @@ def probe(theta: np.ndarray) -> np.ndarray:
 
     The state alone may be still while its derivatives move.
     """
-    return (sizes_of(theta) * np.cos(1.0 + 2.4 * np.arange(len(theta))))[None]
+    return sizes_of(theta) * _ripple(len(theta))
+
+
+@cache
+def _ripple(count: int) -> np.ndarray:
+    return np.cos(1.0 + 2.4 * np.arange(count))[None]
 
 
 def raise_failure(report: np.ndarray) -> None:

@@ -11,10 +11,12 @@ import numpy as np
 
 from ..compiler.autodiff import cotangents, tangents
 from ..compiler.graph import Node, ancestors, dependents, named, substitute
+from ..compiler.instructions import LANES
 from ..compiler.program import Place, Program
 from . import steppers
 from .blueprint import Blueprint
-from .driver import CONTROLS, EXPLICIT, IMPLICIT, JUMP, SETUP
+from .control import CONTROLS, END
+from .driver import EXPLICIT, IMPLICIT, JUMP, SETUP
 
 
 class Maps:
@@ -33,7 +35,7 @@ class Maps:
 
         outputs = blueprint.field + blueprint.observed
         order = ancestors(outputs)
-        moving = dependents(order, named(order, "t", "x", "w", "e"))
+        moving = dependents(order, named(order, "x", "w", "e", *CONTROLS))
         live = dependents(order, self.active)
         used = {arg for node in moving for arg in node.args}.union(outputs) - moving
         still = sorted((n for n in used if n.op != "const"), key=lambda n: (n not in live, n.index))
@@ -43,11 +45,15 @@ class Maps:
         self.setup = blueprint.start + jumps + still
         outputs = substitute(outputs, dict(zip(still, self.q[len(jumps) :], strict=True)))
         self.rates, self.observed = outputs[:states], outputs[states:]
-        self.autonomous = self.t not in ancestors(self.rates)
 
         self.places = {name: Place(2, row) for row, name in enumerate(CONTROLS)}
-        row = len(CONTROLS)
-        for name, count in ("peak", states), ("atol", states), ("w", blueprint.wiener), ("e", 0):
+        row = END // LANES
+        for name, count in (
+            ("peak", states),
+            ("atol", states),
+            ("w", 2 * blueprint.wiener),
+            ("e", 0),
+        ):
             self.places[name] = Place(2, row)
             row += count
         self.places |= {name: Place(i) for i, name in enumerate("x q _ out dx dq dout".split())}

@@ -10,6 +10,8 @@ from .blueprint import Blueprint
 from .engine import Engine, Options
 
 _PILOT, _MOST_PIECES = 256, 4096
+# The level and slope of one white noise over a piece, from those over its first and second half.
+_FIRST, _SECOND = np.array([[[1, 3**0.5 / 2], [0, 0.5]], [[1, -(3**0.5) / 2], [0, 0.5]]]) / 2**0.5
 
 
 def choose_step(
@@ -37,7 +39,9 @@ def _pilot(blueprint: Blueprint, engine: Engine, *request: Any) -> float:
     while (pieces := count_pieces(times[None], t0, step)).sum() < _MOST_PIECES:
         normals = random_normals(np.random.default_rng(0))
         fine = draw_batch(blueprint, times[None], given[None, None], _PILOT, normals, 2 * pieces)
-        coarse = fine._replace(pieces=pieces, w=(fine.w[:, ::2] + fine.w[:, 1::2]) / 2)
+        halves = fine.w.reshape(-1, 2, blueprint.wiener, 2)
+        merged = halves[:, 0] @ _FIRST + halves[:, 1] @ _SECOND
+        coarse = fine._replace(pieces=pieces, w=merged.reshape(_PILOT, -1, fine.w.shape[2]))
         a, b = (engine.solve(theta, batch, none, options)[0] for batch in (coarse, fine))
         solved = np.isfinite(a + b).all((1, 2))
         if solved.sum() < 2:

@@ -1,0 +1,81 @@
+"""Choose each lane's step, and judge it afterwards.
+
+Both loops work on rows of one array and have no branches, so that they compile to vector code.
+"""
+
+import numpy as np
+
+from ..compiler.instructions import LANES
+from ..compiler.native import borrowing, inline
+
+# The maps read and write the first rows by these names. The rest is the driver's own.
+CONTROLS = ("t", "h", "middle", "root", "ahead", "rtol", "ratio", "stiffness", "worst")
+T, H, MIDDLE, ROOT, AHEAD, RTOL, RATIO, STIFFNESS, WORST = range(0, 9 * LANES, LANES)
+NOW, WISH, TARGET, STEPS, CAUSE, DUE, CHOSEN, UNDO, END = range(9 * LANES, 18 * LANES, LANES)
+
+BAD_START, STALLED, TOO_MANY_STEPS, EARLY_JUMP, BAD_OUTPUT, BAD_DERIVATIVE = range(1, 7)
+MAX_STEPS = 100_000
+
+
+@inline
+def _rough_power(x: float, exponent: float) -> float:
+    """Within 8%, from the bits of a float, which are nearly its logarithm. NaN counts as huge."""
+    bits, one = np.float64(x).view(np.int64) & (2**63 - 1), 1023 << 52
+    return np.int64(one + np.int64(exponent * (bits - one))).view(np.float64)
+
+
+@borrowing
+def propose(rows: np.ndarray, end: float, observation: float) -> tuple[bool, bool]:
+    """Aim each lane at `end` or its next jump. Says if any has a jump due, and if any moves."""
+    jumping = moving = 0
+    for lane in range(LANES):
+        t, wish, due = rows[NOW + lane], rows[WISH + lane], rows[DUE + lane]
+        alive, target = rows[CAUSE + lane] == 0, due if due < end else end
+        gap = target - t if alive else 0.0
+        step = wish if wish < 0.5 * gap else 0.5 * gap
+        step = gap if gap <= 1.05 * wish else step
+        rows[T + lane], rows[H + lane], rows[TARGET + lane] = t, step, target
+        rows[WORST + lane], rows[AHEAD + lane] = 0.0, observation - t + 1e-200
+        jumping += (due <= t) & alive
+        moving += step > 0
+    return jumping > 0, moving > 0
+
+
+@borrowing
+def judge(
+    rows: np.ndarray, implicit: bool, span: float, longest: float, last: float, width: float
+) -> tuple[bool, bool]:
+    """Accept or reject each step. Says if any lane must be put back, and if any looks stiff.
+
+    `last` is the last time of all, and `width` the distance between two stops.
+    """
+    undone = stiff = 0
+    for lane in range(LANES):
+        t, step, wish = rows[NOW + lane], rows[H + lane], rows[WISH + lane]
+        ratio, worst, target = rows[RATIO + lane], rows[WORST + lane], rows[TARGET + lane]
+        cause, reach, moved = rows[CAUSE + lane], rows[STIFFNESS + lane], step > 0
+        quiet = (ratio == 0) & (worst == 0)
+        excused = (wish <= 1e-12 * span) & (ratio <= 1)  # sensitivities may be singular at a point
+        cause = BAD_DERIVATIVE if moved & excused & (worst != worst) else cause
+        ratio = ratio if excused | (ratio >= worst) | (ratio != ratio) else worst
+        accepted, arrived = moved & (ratio <= 1), step >= target - t
+
+        factor = 0.9 * _rough_power(ratio, -0.25 if implicit else -0.2)
+        factor = factor if factor > 0.1 else 0.1
+        new = step * (factor if factor < 8.0 else 8.0)
+        new = wish if (not moved) | (accepted & (factor >= 1) & (wish > new)) else new
+        new = longest if accepted & (new > longest) else new
+        later = target if arrived else t + step
+        t = later if accepted else t
+
+        counted = moved & (not (accepted & arrived))
+        steps = rows[STEPS + lane] + (1.0 if counted else 0.0)
+        cause = TOO_MANY_STEPS if counted & (steps > MAX_STEPS) else cause
+        cause = STALLED if counted & (new < 1e-15 * abs(t) + 1e-40 * span) else cause
+        undo = (not accepted) & (moved | (not quiet))
+        rows[NOW + lane], rows[WISH + lane], rows[H + lane] = t, new, step if accepted else 0.0
+        rows[STEPS + lane], rows[CAUSE + lane], rows[UNDO + lane] = steps, cause, 1.0 * undo
+        held_back = (reach > 1.5) & (300 * step < last - t) & (4 * step < width)
+        undone += undo
+        stiff += accepted & ((reach * new > step) if implicit else held_back)
+    return undone > 0, stiff > 0
