@@ -78,7 +78,6 @@ def _calls(scale: int, folder: Path) -> dict[str, Callable[[], Any]]:
         "`test()`": partial(fit.test, progress=False),
         "`bootstrap()`": partial(fit.bootstrap, progress=False),
         "`Data.long`, 100,000 rows": read,
-        "the same with `sep=','`": partial(read, sep=","),
         "`plot()`": plot,
         "`save`": partial(fit.save, folder / "fit.npz"),
         "`load`": partial(md.load, folder / "fit.npz", case.model),
@@ -121,19 +120,26 @@ def waiting() -> None:
 
 
 def cores() -> None:
-    case = problems.schnakenberg()
-    for method in md.NaturalSGD(0.1, 1000, 100), None:
-        fit = partial(md.fit, case.model, case.data(0), method=method, starts=30, progress=False)
-        threads, times = torch.get_num_threads(), []
-        for n_jobs in 1, 2:
-            torch.set_num_threads(n_jobs)
-            fit(n_jobs=n_jobs, starts=4)
-            began = time.perf_counter()
-            fit(n_jobs=n_jobs)
-            times.append(time.perf_counter() - began)
-        torch.set_num_threads(threads)
-        print(f"30 starts of {type(method).__name__ if method else 'the default'}: {times[0]:.2f} s on one core, "
-              f"{times[1]:.2f} s on two running workers, {times[0] / times[1]:.2f}×.")  # fmt: skip
+    """30 starts on one core, on two threads, and on two workers that are already running."""
+    case, drug, before = problems.schnakenberg(), problems.oral_drug(), torch.get_num_threads()
+    quiet = partial(md.fit, starts=30, progress=False)
+    fits = {
+        "`NaturalSGD`, 1,000 steps": partial(
+            quiet, case.model, case.data(0), method=md.NaturalSGD(0.1, 1000, 100)
+        ),
+        "default": partial(quiet, case.model, case.data(0)),
+        "default, 100 patients": partial(
+            quiet, drug.model, problems.population("own doses", 0, 100)
+        ),
+    }
+    row("30 starts", "one core", "two threads", "ratio", "`n_jobs=2`", "ratio", header=True)
+    for name, fit in fits.items():
+        times = []
+        for threads, n_jobs in (1, 1), (2, 1), (2, 2):
+            torch.set_num_threads(threads)
+            times.append(1e3 * seconds(partial(fit, n_jobs=n_jobs), 2))
+        row(name, times[0], *(cell for t in times[1:] for cell in (t, f"{times[0] / t:.1f}×")))
+    torch.set_num_threads(before)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from . import peers, problems
 from .study import row, seconds
 from .workloads import WORKLOADS, Workload
 
-_PATHS, _STEPS, _FINEST = 100_000, 0.5 ** np.arange(1, 7), 0.5**7  # of an SDE
+_PATHS, _STEPS, _FINEST = 50_000, 0.5 ** np.arange(1, 7), 0.5**7  # of an SDE
 
 
 def _error(y: Any, exact: np.ndarray, noisy: bool) -> float:

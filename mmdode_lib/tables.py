@@ -1,5 +1,6 @@
 """Read long and wide tables as people save them, and refuse whatever is ambiguous."""
 
+import csv
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -165,6 +166,13 @@ def _about_sep(cells: Sequence[Any]) -> str:
     return f" If {found[0]!r} separates the columns, pass sep={found[0]!r}." if found else ""
 
 
+def _separator(header: str) -> str:
+    """What ``sep=None`` would find, for the faster parser. Decimal commas do not count."""
+    sniffer, marks = csv.Sniffer(), re.sub(r"(?<=\d),(?=\d)", "", header)
+    sniffer.preferred = [*sorted(",\t;|", key=marks.count, reverse=True), " "]
+    return sniffer.sniff(header).delimiter
+
+
 def _read_text(path: Any, names: Sequence[Any], sep: str | None, encoding: str) -> pd.DataFrame:
     try:
         with open(path, encoding=encoding) as lines:
@@ -172,16 +180,18 @@ def _read_text(path: Any, names: Sequence[Any], sep: str | None, encoding: str) 
             lines.seek(0)
             for _ in range(skip):  # a title may hold a stray quote, which pandas would follow
                 lines.readline()
+            top = lines.tell()
+            sep = sep or _separator(lines.readline())
+            lines.seek(top)
             grid = pd.read_csv(
-                lines, sep=sep, engine="c" if sep else "python", header=None, dtype=object,
-                na_filter=False, skip_blank_lines=False,
-            )  # fmt: skip
+                lines, sep=sep, header=None, dtype=object, na_filter=False, skip_blank_lines=False
+            )
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {encoding.removesuffix('-sig')} text ({error}). Save it as CSV UTF-8, "
             "or pass its encoding, such as encoding='cp1252' or 'utf-16'."
         ) from None
-    except pd.errors.ParserError as error:
+    except (pd.errors.ParserError, csv.Error) as error:
         raise ValueError(
             f"{path} is not a table below its header, which is line 1 here: {error}. If the "
             "separator was misread, pass it, as in sep=';'."

@@ -146,7 +146,7 @@ def test_rows_without_ids_are_snapshots(save):
     ("text", "options"),
     [
         ("cell,0,1.5,3\n1,4,,6\n0,1,2,3\n", {}),
-        ("Plate 2\n\ncell;0;1,5;3\n0;1;2;3\n;;;\n1;4;NA;6,0\n", {"sep": ";"}),
+        ("Plate 2\n\ncell;0;1,5;3\n0;1;2;3\n;;;\n1;4;NA;6,0\n", {}),
         ("0,1.5,3\n1,2,3\n4,,6\n", {}),
         ("t0,t1,t2,cell\n1,2,3,0\n4,.,6,1\n", {"id": "cell", "times": [0, 1.5, 3]}),
         ("t0,t1,t2\n1,2,3\n4,.,6\n", {"times": [0, 1.5, 3]}),
@@ -172,7 +172,6 @@ def test_a_wide_frame_may_keep_its_labels_in_the_index():
     [
         ("id,0,day 1\na,1,2\n", "'day 1', is not a time"),
         ("id,0,1\na,1,2\na,3,4\n", "'a' appears twice"),
-        ("id;0,5;1,5\na;1;2\n", "pass sep=';'"),
     ],
 )
 def test_an_ambiguous_wide_table_is_refused(save, text, message):

@@ -207,7 +207,11 @@ class _Cohort:
     ) -> Tensor:
         from torchdiffeq import odeint
 
-        before = len(into.steps)
+        before, rtol, allowed = len(into.steps), self.options.rtol / 4, atol.expand_as(z).clone()
+
+        def starting(t: Tensor, state: Tensor, h: Tensor) -> None:
+            # As on the compiled route, a sensitivity may be as wrong as its state may be.
+            allowed[1:] = atol + rtol * state[0].abs()
 
         def accepted(t: Tensor, state: Tensor, h: Tensor) -> None:
             into.steps.append(float(t))
@@ -217,14 +221,12 @@ class _Cohort:
                 into.checkpoints[float(t)] = state
 
         rate: Any = partial(self._rate)
-        rate.callback_accept_step = accepted
+        rate.callback_step, rate.callback_accept_step = starting, accepted
         stops = self.times.new_tensor([begin, end])
         first = min(0.05 * float(self.times[-1] - self.t0), end - begin)
         settings = {"norm": lambda r: r.abs().max(), "first_step": first, "step_t": stops[1:]}
         try:
-            return odeint(rate, z, stops, rtol=self.options.rtol / 4, atol=atol, options=settings)[
-                -1
-            ]
+            return odeint(rate, z, stops, rtol=rtol, atol=allowed, options=settings)[-1]
         except AssertionError:  # how torchdiffeq reports an underflow of the step, or infinity
             raise _Failure(control.STALLED, max([begin, *into.steps])) from None
 
