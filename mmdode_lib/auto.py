@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from .descent import Descent, Record, choose_path, descend, gauss_newton
+from .descent import Descent, Record, descend, evaluate, gauss_newton
 from .errors import SolverError
-from .frames import PLAIN, SHARPEST, adapted_frames, output_frames, separation
+from .frames import PLAIN, SHARPEST, separation
 from .groups import Stack, thinned
 from .inference import Verdict, examine
 from .kernels import Kernel, Ladder
@@ -17,10 +17,11 @@ from .parameters import Point
 from .problem import Draws, Problem
 from .runs import Run, Watch
 from .scores import SCRAMBLES, gradient_variances
-from .search import DRAWS, FEW_SCRAMBLES, INERTIA, search, settle
+from .search import DRAWS, FEW_SCRAMBLES, approach, search, settle
 
 FINAL_DRAWS = 1024
 _SHARP = Ladder(np.sqrt(0.5), 2)
+_PLAIN_LENS = Lens(_SHARP, "adapted", PLAIN)
 _APART = 2.0  # a `separation` at which the data no longer look like simulations
 _RIDGES = (3e-2, 1e-3, 3e-5, SHARPEST)
 
@@ -32,11 +33,11 @@ def fit_automatically(
     small = problem.on(thinned(problem.data, problem.stacks, rng))
     search(small, starts, rng, n_jobs, watch)
     run = watch.best().continued(watch)
-    for each in small, problem:
-        each.resolve_noise(run.point)
-    rungs = [(Lens(kernel), run.point)] if kernel else _sharpen(small, run, rng)
-    record, draws = run.recorder("finish"), problem.draw(FINAL_DRAWS, rng, SCRAMBLES)
+    lens, record = Lens(kernel) if kernel else _PLAIN_LENS, run.recorder("finish")
     try:
+        rungs = [(lens, run.point)] if kernel else _sharpen(small.near(run.point), run, rng)
+        problem = problem.near(rungs[-1][1])
+        draws = problem.draw(FINAL_DRAWS, rng, SCRAMBLES)
         for lens, point in reversed(rungs):
             found = _finish(draws, lens, point, rng, record)
             if lens is rungs[0][0] or _agrees_with_plain(found.evaluation, rungs[0][0], rng):
@@ -44,7 +45,7 @@ def fit_automatically(
         if fewer := draws if _simulation_dominates(found) else None:
             more = problem.draw(4 * FINAL_DRAWS, rng, SCRAMBLES)
             last = found.evaluation
-            first = Evaluation(last.objective, more, last.point, last.path)
+            first = evaluate(last.objective, more, last.point)
             found = descend(first, 2e-3, 10, record, curvature=found.curvature)
         run.point, verdict = examine(found.evaluation, record, fewer)
     except SolverError as error:
@@ -56,16 +57,15 @@ def _finish(
     draws: Draws, lens: Lens, point: Point, rng: np.random.Generator, record: Record
 ) -> Descent:
     """Descend on all of the data, again if the frames or the outliers were chosen at a poor point."""
-    problem, path = draws.problem, choose_path(draws.problem, natural=True)
+    problem = draws.problem
 
     def counted(point: Point) -> list[Stack]:
-        return (
-            without_outliers(draws, point, frames) if lens.frames == "adapted" else problem.stacks
-        )
+        adapted = lens.frames == "adapted"
+        return without_outliers(draws, point, frames) if adapted else problem.stacks
 
     for _ in range(4):
         frames = lens.coordinates(problem, point, rng)
-        first = Evaluation(Objective(counted(point), frames, lens.kernel), draws, point, path)
+        first = evaluate(Objective(counted(point), frames, lens.kernel), draws, point)
         record(first)
         found = settle(first, 2e-3, 30, record)
         point, total = found.evaluation.point, first.objective.individuals
@@ -86,24 +86,16 @@ def _simulation_dominates(found: Descent) -> bool:
 
 def _sharpen(problem: Problem, run: Run, rng: np.random.Generator) -> list[tuple[Lens, Point]]:
     """The estimate under each ridge, until whitening has nothing to add or drives the data off."""
-    rungs, base = [(Lens(_SHARP, "adapted", PLAIN), run.point)], output_frames(problem)
+    rungs, record = [(_PLAIN_LENS, run.point)], run.recorder("sharpen")
     draws, pilot = problem.draw(DRAWS, rng, FEW_SCRAMBLES), problem.draw(PILOT // 2, rng, 1)
-    point, path, record = run.point, choose_path(problem, natural=True), run.recorder("sharpen")
     with suppress(SolverError):
         for ridge in _RIDGES:
-            for _ in range(3):
-                frames, room = adapted_frames(pilot, point, base, ridge)
-                objective = Objective(without_outliers(draws, point, frames), frames, _SHARP)
-                found = settle(Evaluation(objective, draws, point, path), 0.03, 6, record, INERTIA)
-                point, parts = found.evaluation.point, found.evaluation.parts
-                if found.settled and found.evaluation.total(found.evaluation.spreads) > 0.5:
-                    break
-            sides = [
-                [rows.points for rows in side] for side in ([p.rows for p in parts], objective.rows)
-            ]
-            if separation(sides[0], sides[1], objective.sizes) > _APART:
+            found, room = approach(draws, pilot, rungs[-1][1], _SHARP, ridge, record)
+            simulated = [part.rows.points for part in found.parts]
+            measured = [rows.points for rows in found.objective.rows]
+            if separation(simulated, measured, found.objective.sizes) > _APART:
                 break
-            rungs.append((Lens(_SHARP, "adapted", ridge), point))
+            rungs.append((Lens(_SHARP, "adapted", ridge), found.point))
             if room < 0.3:
                 break
     return rungs
@@ -116,6 +108,6 @@ def _agrees_with_plain(sharp: Evaluation, plain: Lens, rng: np.random.Generator)
     """
     frames = plain.coordinates(sharp.draws.problem, sharp.point, rng)
     objective = Objective(sharp.objective.stacks, frames, plain.kernel)
-    wide = Evaluation(objective, sharp.draws, sharp.point, sharp.path)
+    wide = evaluate(objective, sharp.draws, sharp.point)
     gain = gauss_newton(wide).step(wide.gradient, 1.0, 1e-10)[1]
     return gain < 6 * wide.resolution * (1 + wide.objective.individuals / FINAL_DRAWS)

@@ -107,7 +107,7 @@ class Data:
         an amount in the column `dose` reach the model as ``p.doses``. `reading` may give `sep`,
         `decimal`, `encoding` or `sheet`.
         """
-        from .tables import read_long
+        from .layouts import read_long
 
         return cls._tidy(*read_long(table, time, values, id, covariates, dose, reading))
 
@@ -130,7 +130,7 @@ class Data:
         the other columns. In columns, the first column or the one named `time` holds the times,
         and the header, if there is one, holds the ids. `reading` is as for `long`.
         """
-        from .tables import read_wide
+        from .layouts import read_wide
 
         ids, y, times, facts = read_wide(table, individuals, id, time, times, covariates, reading)
         data = cls.trajectories(y, times, covariates=facts, outputs=[output])

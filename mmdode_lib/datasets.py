@@ -35,7 +35,7 @@ def _fetch(name: str, address: str) -> Path:
         return local
     try:
         return Path(pooch.retrieve(address + name, _SHA256[name], name, pooch.os_cache("mmdode")))
-    except OSError as error:
+    except (OSError, ValueError) as error:  # the second if what came is another file
         raise Unavailable(
             f"{name} could not be downloaded from {address} ({type(error).__name__}). Put it in a "
             "folder, and name that folder in the environment variable MMDODE_DATA."

@@ -7,8 +7,9 @@ import numpy as np
 
 from .errors import SolverError
 from .model import choose_forward
-from .objective import Evaluation
-from .problem import Problem
+from .objective import Evaluation, Objective
+from .parameters import Point
+from .problem import Draws, Problem
 
 Record = Callable[[Evaluation], None]
 MOST_DENSE = 200  # parameters
@@ -26,6 +27,11 @@ def choose_path(problem: Problem, natural: bool) -> str:
     return "rows" if 4 * cells + 6 < count and not blueprint.obstacle else "forward"
 
 
+def evaluate(objective: Objective, draws: Draws, point: Point) -> Evaluation:
+    """An evaluation from which to `descend`."""
+    return Evaluation(objective, draws, point, choose_path(draws.problem, natural=True))
+
+
 def sizes(problem: Problem, free: np.ndarray) -> np.ndarray:
     """A large move of each unconstrained number: 1, or the size of a `Real` parameter."""
     start = abs(problem.start.free)
@@ -34,15 +40,16 @@ def sizes(problem: Problem, free: np.ndarray) -> np.ndarray:
 
 def units(evaluation: Evaluation, metric: np.ndarray) -> np.ndarray:
     """As `sizes`, but for a `Real` no larger than the move that changes the model outright."""
-    problem, spread = (
-        evaluation.draws.problem,
-        evaluation.resolution * evaluation.objective.individuals,
-    )
-    size, outright = (
-        sizes(problem, evaluation.point.free),
-        np.sqrt(spread / (abs(np.diag(metric)) + 1e-300)),
-    )
+    problem = evaluation.draws.problem
+    spread = evaluation.resolution * evaluation.objective.individuals
+    size = sizes(problem, evaluation.point.free)
+    outright = np.sqrt(spread / (abs(np.diag(metric)) + 1e-300))
     return np.where(problem.model.space.linear, np.minimum(3 * size, outright), 1.0)
+
+
+def capped(move: np.ndarray, most: float) -> np.ndarray:
+    """`move`, shortened so that no number changes by more than `most`."""
+    return move / max(1.0, abs(move).max() / most)
 
 
 class Curvature(NamedTuple):

@@ -158,6 +158,7 @@ def _assess(problem: Problem, point: Point, lens: Lens, seed: int) -> Verdict:
     rng = np.random.default_rng(seed)
     try:
         with fitting_conditions():
+            problem = problem.near(point)
             if point.space.weights.any():
                 return judge_network(problem, point, lens, rng)
             draws = problem.draw(FINAL_DRAWS, rng, SCRAMBLES)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .groups import Stack
 from .parameters import Point
-from .problem import Draws, Frame, Problem
+from .problem import Draws, Frame, Problem, remembered
 
 PLAIN = np.inf  # the ridge that leaves coordinates unwhitened
 SHARPEST = 1e-6  # any sharper, and the solver's own error would show
@@ -23,7 +23,8 @@ def raw_frames(problem: Problem, centred: bool) -> list[Frame]:
     return [Frame(_middle(stack) * centred, 1.0 * stack.real) for stack in problem.stacks]
 
 
-def output_frames(problem: Problem) -> list[Frame]:
+@remembered
+def _output_frames(problem: Problem) -> list[Frame]:
     """Each output divided by its robust spread in the data."""
     outputs, cells, values = len(problem.data.outputs), [], []
     for stack in problem.stacks:
@@ -42,10 +43,10 @@ def output_frames(problem: Problem) -> list[Frame]:
     return [Frame(_middle(s), s.real / scales[s.cells % outputs]) for s in problem.stacks]
 
 
-def data_frames(problem: Problem, base: list[Frame]) -> list[Frame]:
+def data_frames(problem: Problem) -> list[Frame]:
     """A yardstick that depends on the data alone: the median distance between rows."""
     frames = []
-    for stack, frame in zip(problem.stacks, base, strict=True):
+    for stack, frame in zip(problem.stacks, _output_frames(problem), strict=True):
         rows = frame.apply(stack.rows[:, : 2 * _PAIRS])
         typical = _typical(rows, np.roll(rows, 1, 1))
         known = (stack.counts.sum(1) >= _LARGE_GROUP) & (typical > 0)
@@ -68,12 +69,12 @@ class Adapted(NamedTuple):
     room: float  # how many more directions the sharpest ridge would bring into play
 
 
-def adapted_frames(draws: Draws, point: Point, base: list[Frame], ridge: float) -> Adapted:
+def adapted_frames(draws: Draws, point: Point, ridge: float) -> Adapted:
     """Whiten by the simulations' covariance plus `ridge` times its trace, then span the data.
 
     The covariance of the data would let a few junk rows decide what counts.
     """
-    stacks, room = draws.problem.stacks, 0.0
+    stacks, base, room = draws.problem.stacks, _output_frames(draws.problem), 0.0
     wide = [s.cells.shape[1] > _coordinates(p) for s, p in zip(stacks, draws.picks, strict=True)]
     moving = ridge != PLAIN and any(wide) and len(point.free) <= _MOST_COORDINATES // 2
     solved, changes = draws.solve(point, np.eye(len(point.free)) if moving else None)

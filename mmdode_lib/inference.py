@@ -10,7 +10,7 @@ import numpy as np
 
 from .descent import Curvature, Record, descend, probe, units
 from .errors import SolverError
-from .frames import data_frames, distance_from_data, output_frames
+from .frames import data_frames, distance_from_data
 from .objective import Evaluation
 from .outliers import set_aside
 from .parameters import Point
@@ -18,6 +18,7 @@ from .problem import Draws
 from .profiles import LEVELS, TO_THE_BOUND, profile
 from .scores import SCRAMBLES, gradient_by_scramble, gradient_variances
 
+PLAIN_MISFIT = 5  # times its sampling noise, beyond which MMD² says that the model is wrong
 _FAR = 2.0  # times the distance between two rows of the data
 _SOLVER_ERROR = 1e-6  # relative; no estimate is called more exact than this
 _ROUGH = 0.2  # a relative error of the Hessian, from simulation, that is too large to ignore
@@ -49,8 +50,7 @@ class Verdict:
 def judge(evaluation: Evaluation, converged: bool, reason: str) -> Verdict:
     """A verdict without intervals, which overrules `converged` if the model is far from the data."""
     problem = evaluation.draws.problem
-    yardstick = data_frames(problem, output_frames(problem))
-    distance = distance_from_data(evaluation.draws, evaluation.solved, yardstick)
+    distance = distance_from_data(evaluation.draws, evaluation.solved, data_frames(problem))
     if distance > _FAR:
         converged = False
         reason = (
@@ -106,10 +106,7 @@ def examine(
         verdict.covariance = inverse @ sampling @ inverse + verdict.simulation
         verdict.covariance += np.diag((_SOLVER_ERROR * unit) ** 2)
         verdict.blind, verdict.units, verdict.held, verdict.freedom = blind, unit, held, freedom
-        cheap = (
-            Evaluation(evaluation.objective, fewer, point, evaluation.path) if fewer else evaluation
-        )
-        verdict.profiles = _profiles(cheap, verdict, inverse, plateau)
+        verdict.profiles = _profiles(evaluation, fewer, verdict, inverse, plateau)
         if record and not long.any():
             point = point.moved(point.free + step)
         elif not record:  # the distance left to the minimum is error too
@@ -118,11 +115,14 @@ def examine(
 
 
 def _profiles(
-    evaluation: Evaluation, verdict: Verdict, inverse: np.ndarray, plateau: np.ndarray
-) -> np.ndarray:
+    evaluation: Evaluation, fewer: Draws | None, verdict: Verdict, inverse: np.ndarray,
+    plateau: np.ndarray,
+) -> np.ndarray:  # fmt: skip
     """Both ways from each weak or held parameter. The others' errors grow by what a held one hides."""
     found, errors = [], np.sqrt(np.diag(verdict.covariance))
     weak = (errors > _WEAK) & (abs(verdict.blind).sum(1) < 1e-4) & evaluation.point.space.bounded
+    if fewer and (weak | verdict.held).any():
+        evaluation = Evaluation(evaluation.objective, fewer, evaluation.point, evaluation.path)
     for index in np.flatnonzero(weak).tolist():
         for sign in -1.0, 1.0:
             found.append(profile(evaluation, index, sign * min(errors[index], 0.4), inverse, False))

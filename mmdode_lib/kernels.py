@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from .compiler.fingerprint import fingerprint
 from .parameters import as_array
 
 
@@ -32,12 +32,15 @@ class Kernel:
 
     def structure(self) -> Any:
         """Equal for kernels that differ only in `numbers`."""
-        return (type(self), len(self.numbers)) if type(self).__module__ == __name__ else self
+        if type(self).__module__ == __name__:
+            return type(self), self._form()
+        written = [vars(kind) for kind in type(self).__mro__[:-1] if kind.__module__ != __name__]
+        tables = [vars(self) | {"numbers": len(self.numbers)}, *written]
+        values = [v for table in tables for k, v in table.items() if not k.startswith("__")]
+        return type(self), *fingerprint([v.fget if isinstance(v, property) else v for v in values])
 
-    @cached_property
-    def at_zero(self) -> float:
-        zero = torch.zeros((), dtype=torch.float64)
-        return float(self.formula(zero, zero, self.numbers))
+    def _form(self) -> Any:
+        return len(self.numbers)
 
     def __call__(self, x: Any, y: Any) -> Tensor:
         x, y = as_rows(x, "x"), as_rows(y, "y")
@@ -72,8 +75,11 @@ class _Scaled(Kernel):
         length = as_array(lengthscale, "lengthscale")
         if length.ndim or not 1e-150 < length < 1e150:
             raise ValueError(f"lengthscale must be one positive number, not {lengthscale}.")
-        self.lengthscale = float(length)
-        self.arguments, self.numbers = (self.lengthscale,), (self.lengthscale**-2,)
+        self.arguments, self.numbers = (float(length),), (float(length) ** -2,)
+
+    @property
+    def lengthscale(self) -> float:
+        return self.arguments[0]
 
 
 class Gaussian(_Scaled):
@@ -90,8 +96,8 @@ class Ladder(_Scaled):
         super().__init__(lengthscale)
         self.rungs, self.arguments = rungs, (self.lengthscale, rungs)
 
-    def structure(self) -> Any:
-        return Ladder, self.rungs
+    def _form(self) -> Any:
+        return self.rungs
 
     def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
         total = term = torch.exp(squared * (-0.5 * numbers[0]))
@@ -117,8 +123,8 @@ class Matern(_Scaled):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}.")
         self.nu, self.smooth, self.arguments = nu, nu > 1, (self.lengthscale, float(nu))
 
-    def structure(self) -> Any:
-        return Matern, self.nu
+    def _form(self) -> Any:
+        return self.nu
 
     def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
         # The root has no derivative at 0 even where the kernel has two; 1e-12 restores them.
@@ -160,8 +166,8 @@ class Sum(Kernel):
         self.radial, self.smooth = first.radial and second.radial, first.smooth and second.smooth
         self.definite = first.definite and second.definite
 
-    def structure(self) -> Any:
-        return type(self), *(part.structure() for part in self.arguments)
+    def _form(self) -> Any:
+        return tuple(part.structure() for part in self.arguments)
 
     def _parts(self, squared: Tensor, inner: Tensor, numbers: Any) -> Sequence[Tensor]:
         first, second = self.arguments

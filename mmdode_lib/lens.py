@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .frames import adapted_frames, data_frames, output_frames, raw_frames
+from .frames import adapted_frames, data_frames, raw_frames
 from .kernels import Kernel
 from .objective import Objective
 from .parameters import Point
@@ -24,9 +24,8 @@ class Lens(NamedTuple):
         if self.frames == "own":
             return raw_frames(problem, centred=self.kernel.radial)
         if self.frames == "data":
-            return data_frames(problem, output_frames(problem))
-        pilot = problem.draw(PILOT, rng, 1)
-        return adapted_frames(pilot, point, output_frames(problem), self.ridge).frames
+            return data_frames(problem)
+        return adapted_frames(problem.draw(PILOT, rng, 1), point, self.ridge).frames
 
     def objective(self, problem: Problem, point: Point, rng: np.random.Generator) -> Objective:
         return Objective(problem.stacks, self.coordinates(problem, point, rng), self.kernel)

@@ -1,10 +1,11 @@
 """The thesis's three algorithms. Each makes `steps` steps, with `n` fresh simulations in each."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from .descent import choose_path, dense, krylov
+from .descent import capped, choose_path, dense, krylov
 from .errors import SolverError, whole_number
 from .lens import Lens
 from .objective import Evaluation
@@ -50,6 +51,8 @@ class Method:
                 raise ValueError(f"step_size({step}) must be a number of at least 0, not {size}.")
             for failures in range(_MOST_FAILURES + 1):
                 try:
+                    if step % averaged == 0:
+                        problem = problem.near(point)
                     evaluation = Evaluation(
                         objective, problem.draw(self.n, rng, 0, rtol), point, path
                     )
@@ -145,20 +148,14 @@ class NaturalSGD(Method):
             gradient = evaluation.gradient
             ones = np.ones(len(gradient))
             if evaluation.path == "adjoint":
-                values, vectors, _ = krylov(
-                    lambda v: evaluation.times_metric(v, unbiased=True),
-                    gradient,
-                    ones,
-                    self.damping,
-                    1e-7,
-                    200,
-                )
+                product = partial(evaluation.times_metric, unbiased=True)
+                values, vectors, _ = krylov(product, gradient, ones, self.damping, 1e-7, 200)
             else:
                 values, vectors, _ = dense(evaluation.metric(unbiased=True), ones)
             slopes = gradient @ vectors
             along = np.linalg.norm(slopes * values) / (np.linalg.norm(slopes) + 1e-300)
             damped = np.hypot(values, self.damping * along) if self.damping else values
             move = -2 * size * vectors @ (slopes / (damped + 1e-12 * along + 1e-300))
-            return move / max(1.0, abs(move).max() / self.max_step)
+            return capped(move, self.max_step)
 
         return update

@@ -90,7 +90,15 @@ class Model:
             self._seen, self._cache = seen, {}
         if (given, device) not in self._cache:
             start = torch.tensor(theta, device=device)
-            self._cache[given, device] = Blueprint(self.equations, start, given)
+            traces = [Blueprint(self.equations, start, given) for _ in range(2)]
+            first, second = (trace.signature() for trace in traces)
+            if first != second and repr(first) != repr(second):  # NaN differs from itself
+                raise ValueError(
+                    "The model's functions give other numbers each time that they are called, and "
+                    "all individuals would share one outcome. Take random numbers from `draw`, "
+                    "not from NumPy, SciPy or `random`."
+                )
+            self._cache[given, device] = traces[0]
         return self._cache[given, device]
 
     def engine(self, blueprint: Blueprint, active: np.ndarray) -> Engine:
@@ -158,7 +166,7 @@ class Model:
         order = times.argsort(kind="stable")
         stops = times[order][None]
         if not blueprint.wiener or dt is None:
-            dt = choose_step(blueprint, engine, theta, stops[0], facts[0], n)
+            dt = choose_step(blueprint, engine, theta, stops[0], facts, n)
         normals = random_normals(np.random.default_rng(seed))
         pieces = count_pieces(stops, self.equations.t0, dt)
         batch = draw_batch(blueprint, stops, facts[None], n, normals, pieces)

@@ -6,10 +6,10 @@ steps, and progress is judged on each new set before it has been used.
 
 import numpy as np
 
-from .descent import choose_path, descend
+from .descent import descend, evaluate
 from .errors import SolverError
 from .frames import PLAIN
-from .inference import Verdict, judge
+from .inference import PLAIN_MISFIT, Verdict, judge
 from .kernels import Kernel, Ladder
 from .lens import Lens
 from .objective import Evaluation
@@ -29,29 +29,22 @@ def network_lens(kernel: Kernel | None, rungs: int = _STAGES[-1][0]) -> Lens:
 
 def train(problem: Problem, start: Point, kernel: Kernel | None, seed: int, watch: Watch) -> Run:
     run, rng = Run(start, watch), np.random.default_rng(seed)
-    path, radius = choose_path(problem, natural=True), 1.0
+    radius = 1.0
     try:
         for stage, (rungs, n, rounds, patience) in enumerate(_STAGES):
+            problem = problem.near(run.point)
             lens = network_lens(kernel if stage else None, rungs)
-            objective, record = (
-                lens.objective(problem, run.point, rng),
-                run.recorder(f"stage {stage}"),
-            )
+            objective = lens.objective(problem, run.point, rng)
+            record = run.recorder(f"stage {stage}")
             best, idle = np.inf, 0
             for _ in range(rounds):
-                fresh = Evaluation(objective, problem.draw(n, rng, 1, 1e-5), run.point, path)
-                idle = (
-                    0
-                    if fresh.value < best - 0.1 * (fresh.resolution + abs(fresh.mmd2))
-                    else idle + 1
-                )
-                best = best if idle else fresh.value
+                fresh = evaluate(objective, problem.draw(n, rng, 1, 1e-5), run.point)
+                better = fresh.value < best - 0.1 * (fresh.resolution + abs(fresh.mmd2))
+                best, idle = (fresh.value, 0) if better else (best, idle + 1)
                 if idle > patience:
                     break
-                radius = descend(
-                    fresh, 1e-3, _STEPS, record, _DAMPING, None, 2 * radius, 2.0
-                ).radius
-                radius = float(np.clip(radius, 0.05, 1.0))
+                found = descend(fresh, 1e-3, _STEPS, record, _DAMPING, None, 2 * radius, 2.0)
+                radius = float(np.clip(found.radius, 0.05, 1.0))
         run.score = 0.0
     except SolverError as error:
         run.failure = str(error)
@@ -62,7 +55,7 @@ def judge_network(problem: Problem, point: Point, lens: Lens, rng: np.random.Gen
     """Weights have no single minimum to be near, so a network has converged once it fits."""
     draws = problem.draw(2048, rng, SCRAMBLES)
     evaluation = Evaluation(lens.objective(problem, point, rng), draws, point, "none")
-    if evaluation.misfit() < 5:
+    if evaluation.misfit() < PLAIN_MISFIT:
         return judge(evaluation, True, "MMD² is down to the level of sampling noise")
     return judge(
         evaluation, False, "MMD² stayed above sampling noise. Try more starts or a larger network"

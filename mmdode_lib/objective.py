@@ -45,16 +45,20 @@ class Objective:
                 block = Rows(rows.points[:, first::blocks], counts, np.arange(counts.shape[1]))
                 sums += np.vecdot(pair_sums(self.kernel, block, block).values, counts)
                 pairs += counts.sum(1) ** 2 - np.vecdot(counts, counts)
-            total += np.where(pairs > 0, sums / pairs.clip(1), diagonal(self.kernel, rows)) @ size
+            total += np.where(pairs > 0, sums / pairs.clip(1), self.diagonal(rows)) @ size
         return total / self.individuals
 
+    def diagonal(self, rows: Rows) -> np.ndarray:
+        """Each group's mean k(y, y)."""
+        if self.kernel.radial:
+            return np.full(len(rows.facts), self._at_zero)
+        norms = torch.from_numpy(rows.facts[..., 0])
+        return self.kernel.formula(0 * norms, norms, self.kernel.numbers).numpy().mean(1)
 
-def diagonal(kernel: Kernel, rows: Rows) -> np.ndarray:
-    """Each group's mean k(y, y)."""
-    if kernel.radial:
-        return np.full(len(rows.facts), kernel.at_zero)
-    norms = torch.from_numpy(rows.facts[..., 0])
-    return kernel.formula(0 * norms, norms, kernel.numbers).numpy().mean(1)
+    @cached_property
+    def _at_zero(self) -> float:
+        zero = torch.zeros((), dtype=torch.float64)
+        return float(self.kernel.formula(zero, zero, self.kernel.numbers))
 
 
 class _Part(NamedTuple):
@@ -170,9 +174,9 @@ class Evaluation:
     @cached_property
     def spreads(self) -> list[np.ndarray]:
         """Each group's k(y, y) − k(y, y′), where y′ is another simulation or a row of data."""
-        kernel = self.objective.kernel
         return [
-            diagonal(kernel, part.rows) - np.minimum(part.own, part.cross) for part in self.parts
+            self.objective.diagonal(part.rows) - np.minimum(part.own, part.cross)
+            for part in self.parts
         ]
 
     @cached_property
@@ -185,7 +189,7 @@ class Evaluation:
         excess, variance = self.mmd2, 1e-18
         for i, part in enumerate(self.parts):
             weights, size = self.objective.weights[i], self.objective.sizes[i]
-            spread = diagonal(self.objective.kernel, part.rows) - part.own
+            spread = self.objective.diagonal(part.rows) - part.own
             excess -= (weights * spread) @ (size == 1)
             noise = weights * self.spreads[i] * (1 / size.clip(1) + 1 / part.rows.points.shape[1])
             variance += noise @ noise

@@ -69,7 +69,10 @@ def pair_sums(
         slopes = np.empty((groups, n, moves.shape[2]))
         products = np.empty((*slopes.shape, width)) if gradients else _NONE[4]
     key = kernel.structure(), gradients, len(slopes) > 0
-    program = _PROGRAMS.get(key) or _PROGRAMS.setdefault(key, _compile(kernel, *key[1:]))
+    if not (program := _PROGRAMS.get(key)):
+        if len(_PROGRAMS) > 256:
+            _PROGRAMS.clear()
+        program = _PROGRAMS[key] = _compile(kernel, *key[1:])
     arguments = (
         *program.addresses, program.scratch, np.array([*kernel.numbers, 0.0]),
         targets.points, targets.facts, sources.points, sources.facts, moves, growth,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib import import_module
+from itertools import cycle
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -101,7 +102,7 @@ def starts(ends: pd.DataFrame, truth: Mapping[str, float] | None = None) -> Figu
     names = list(ends.columns[1:]) or ["start"]
     figure, grid = panels(len(names), sharey=True)
     for axes, name in zip(grid, names, strict=True):
-        values = ends.reset_index()[name].to_numpy()
+        values = np.asarray(ends.get(name, ends.index))
         axes.scatter(values, ends["mmd2"], s=18, alpha=0.6, color=BLUE, label="end of a start")
         for best in np.argsort(ends["mmd2"].to_numpy())[:1]:
             axes.scatter(
@@ -121,7 +122,7 @@ def trajectories(
 ) -> Figure:
     """A column for each population of two outputs: both against time, then the phase plane."""
     figure, grid = panels(3 * len(populations), len(populations), sharex="row", sharey="row")
-    columns = zip(grid.reshape(3, -1).T, populations.items(), COLOURS, strict=False)
+    columns = zip(grid.reshape(3, -1).T, populations.items(), cycle(COLOURS), strict=False)
     for column, (title, values), colour in columns:
         x, y = as_array(values, title).T
         for axes, pair in zip(column, ((times, x), (times, y), (x, y)), strict=True):

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import copy
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -19,6 +23,21 @@ from .solver.engine import Adjoint, Engine, Options
 from .solver.noise_step import choose_step
 
 _FEWEST = 16  # simulations for one group
+_Owner = TypeVar("_Owner")
+_Fact = TypeVar("_Fact")
+
+
+def remembered(function: Callable[[_Owner], _Fact]) -> Callable[[_Owner], _Fact]:
+    """``functools.cache`` for one argument, which it does not keep alive."""
+    known: WeakKeyDictionary[_Owner, _Fact] = WeakKeyDictionary()
+
+    @wraps(function)
+    def recall(owner: _Owner) -> _Fact:
+        if owner not in known:
+            known[owner] = function(owner)
+        return known[owner]
+
+    return recall
 
 
 class Problem:
@@ -43,7 +62,7 @@ class Problem:
                 )
         if len(data.doses) and not any(blueprint.uses_doses for blueprint in blueprints):
             raise ValueError("The data have doses, but the model never reads `p.doses`.")
-        self.resolve_noise(start)
+        self._pieces = self._count_pieces(start)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_solvers": {}, "_layouts": {}}
@@ -61,14 +80,21 @@ class Problem:
             self._solvers[plan.given] = blueprint, engine
         return self._solvers[plan.given]
 
-    def resolve_noise(self, point: Point) -> None:
-        """Choose the step of an SDE's white noise for parameters near `point`."""
-        self._pieces = []
+    def near(self, point: Point) -> Problem:
+        """The same problem, with an SDE's noise resolved for parameters near `point`."""
+        if self.model.equations.diffusion is None:
+            return self
+        problem = copy.copy(self)
+        problem._solvers, problem._pieces = self._solvers, self._count_pieces(point)
+        return problem
+
+    def _count_pieces(self, point: Point) -> list[np.ndarray]:
+        found = []
         for plan in self.plans:
-            longest = plan.times[:, -1].argmax()
-            design = plan.times[longest], plan.facts[longest, 0]
+            design = plan.times[plan.times[:, -1].argmax()], plan.facts[:, 0]
             step = choose_step(*self.solver(plan), point.theta, *design, len(self.data))
-            self._pieces.append(count_pieces(plan.times, self.model.equations.t0, step))
+            found.append(count_pieces(plan.times, self.model.equations.t0, step))
+        return found
 
     def _batches(self, sizes: list[int], normals: Normals) -> list[Batch]:
         return [

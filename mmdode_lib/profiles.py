@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from .descent import capped
 from .errors import SolverError
 from .objective import Evaluation
 from .scores import gradient_variances
@@ -38,12 +39,10 @@ def profile(
         for _ in range(_MOST_STRIDES):
             here = evaluation.at(free + stride * tangent)
             bend = (here.at(here.point.free + 1e-3 * along).gradient - here.gradient) / 1e-3
-            tangent = along - _capped(inverse @ bend, 4.0)
+            tangent = along - capped(inverse @ bend, 4.0)
             sampling, simulation, _ = gradient_variances(here)
-            slope, free = (
-                tangent @ here.gradient,
-                here.point.free - _capped(inverse @ here.gradient, 1.0),
-            )
+            slope = tangent @ here.gradient
+            free = here.point.free - capped(inverse @ here.gradient, 1.0)
             score = np.sign(stride) * slope / np.sqrt(tangent @ (sampling + simulation) @ tangent)
             rise = here.value - evaluation.value - here.gradient @ inverse @ here.gradient / 2
             score = np.fmax(score, np.sqrt(max(rise, 0) / evaluation.resolution) / 2)
@@ -53,9 +52,9 @@ def profile(
             moves.append(free - origin)
             scores.append(score)
             slopes.append(abs(slope))
-            if scores[-1] - from_plateau * scores[1] > LEVELS[-1] or not slopes[-1] > 0.05 * max(
-                slopes
-            ) * (not from_plateau):
+            rejected = scores[-1] - from_plateau * scores[1] > LEVELS[-1]
+            level = not slopes[-1] > (0 if from_plateau else 0.05 * max(slopes))
+            if rejected or level:
                 break
     # On a plateau the data may push against the bound, which must not make it look certain.
     z = np.nan_to_num(scores) - (from_plateau and max([*scores, 0.0][1], 0.0))
@@ -63,7 +62,3 @@ def profile(
     found = np.column_stack([np.interp(LEVELS, z, column) for column in np.transpose(moves)])
     found[z[-1] < LEVELS, index] = np.sign(stride) * TO_THE_BOUND
     return found
-
-
-def _capped(move: np.ndarray, most: float) -> np.ndarray:
-    return move / max(1.0, abs(move).max() / most)

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .inference import Verdict
+from .inference import PLAIN_MISFIT, Verdict
 from .intervals import NOT_IDENTIFIABLE, POORLY_DETERMINED
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_PLAIN_MISFIT = 5
 _ADVICE = {
     NOT_IDENTIFIABLE: "other values give the very same model. Fix one, or ask `derived` for a combination",
     POORLY_DETERMINED: "the data allow a wide range, which may reach a bound",
@@ -69,7 +68,7 @@ def summarise(
 ) -> Summary:
     headline = f"{'Converged' if verdict.converged else 'NOT CONVERGED'}: {verdict.reason}."
     remarks = []
-    if verdict.misfit > _PLAIN_MISFIT:
+    if verdict.misfit > PLAIN_MISFIT:
         remarks.append(
             f"The model does not fit: MMD² is {verdict.misfit:.0f} times its sampling noise."
             + " The estimates describe the closest model; see plot('witness')." * verdict.converged

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from .auto import FINAL_DRAWS
-from .descent import choose_path, descend, gauss_newton
+from .descent import descend, evaluate, gauss_newton
 from .errors import SolverError, whole_number
 from .groups import Stack
 from .lens import Lens
 from .mmd import TestResult
-from .objective import Evaluation, Objective
+from .objective import Objective
 from .parameters import Point
 from .problem import Problem
 from .runs import Watch, share
@@ -45,13 +45,12 @@ def _refits(
     seeds: list[int], watch: Watch,
 ) -> list[list[float]]:  # fmt: skip
     """For each seed, the least MMD² and where it lies, from a warm start with fresh draws."""
-    found, path = [], choose_path(problem, natural=True)
-    steps = 3 if point.space.weights.any() else 20
+    found, steps = [], 3 if point.space.weights.any() else 20
     for seed in seeds:
         rng = np.random.default_rng(seed)
         try:
             changed = Objective(make(problem, point, rng), objective.frames, objective.kernel)
-            first = Evaluation(changed, problem.draw(FINAL_DRAWS, rng, SCRAMBLES), point, path)
+            first = evaluate(changed, problem.draw(FINAL_DRAWS, rng, SCRAMBLES), point)
             guide = None if objective.kernel.smooth else gauss_newton(first)
             last = descend(first, 2e-3, steps, lambda _: None, curvature=guide).evaluation
             found.append([last.mmd2, *last.point.free])
@@ -67,7 +66,7 @@ def _run(
 ) -> np.ndarray:  # fmt: skip
     rng = np.random.default_rng(seed)
     with Watch(progress, sum(count for _, count in makers)).watching() as watch:
-        problem.resolve_noise(point)
+        problem = problem.near(point)
         objective, tasks = lens.objective(problem, point, rng), []
         for make, count in makers:
             seeds = rng.integers(2**62, size=count).tolist()

@@ -43,9 +43,7 @@ class Trail(NamedTuple):
     def of(cls, method: str, run: Run, runs: list[Run]) -> Trail:
         shown = list(run.point.space.labels().values())
         steps = np.array(run.rows).reshape(-1, 1 + len(shown))
-        ends = np.array([[r.score, *r.point.theta[shown]] for r in runs]).reshape(
-            -1, 1 + len(shown)
-        )
+        ends = np.reshape([[r.score, *r.point.theta[shown]] for r in runs], (-1, 1 + len(shown)))
         return cls(method, np.array(run.stages[: len(steps)], str), steps, ends)
 
 
@@ -209,25 +207,13 @@ class Fit:
         from . import plots
 
         one_of(kind, "kind", "bands", "trace", "witness", "starts")
-        if kind in ("bands", "witness"):
-            return getattr(plots, kind)(self._problem, self._point, **options)
-        return (
-            plots.trace(self.history, **options)
-            if kind == "trace"
-            else plots.starts(self.starts, **options)
-        )
+        tables = {"trace": [self.history], "starts": [self.starts]}
+        return getattr(plots, kind)(*tables.get(kind, [self._problem, self._point]), **options)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write everything but the model's code to one file, which `load` reads."""
-        write(
-            path,
-            self._problem,
-            self._point,
-            self._lens,
-            self._trail._asdict(),
-            self._verdict,
-            self._replicates,
-        )
+        where = self._problem, self._point, self._lens
+        write(path, *where, self._trail._asdict(), self._verdict, self._replicates)
 
     def __repr__(self) -> str:
         return repr(self.summary())

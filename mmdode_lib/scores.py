@@ -6,6 +6,7 @@ import numpy as np
 
 from .objective import Evaluation
 from .pairs import Rows, pair_sums
+from .problem import remembered
 
 SCRAMBLES = 8
 LARGE_GROUP = 10  # a group this large is a stratum, whose size is fixed by design
@@ -28,6 +29,7 @@ def gradient_by_scramble(evaluation: Evaluation) -> np.ndarray:
     return total
 
 
+@remembered
 def gradient_variances(evaluation: Evaluation) -> Variances:
     """From each individual's score, and each scramble's influence. Needs `SCRAMBLES` of them."""
     objective, problem = evaluation.objective, evaluation.draws.problem

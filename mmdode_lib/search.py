@@ -4,18 +4,19 @@ from functools import cached_property
 
 import numpy as np
 
-from .descent import Descent, Record, choose_path, descend, probe, sizes
+from .descent import Descent, Record, descend, evaluate, probe, sizes
 from .errors import SolverError
-from .frames import PLAIN, adapted_frames, data_frames, distance_from_data, output_frames
-from .kernels import InverseMultiquadric, Ladder
+from .frames import PLAIN, adapted_frames, data_frames, distance_from_data
+from .kernels import InverseMultiquadric, Kernel, Ladder
 from .objective import Evaluation, Objective
+from .outliers import without_outliers
 from .parameters import Point
-from .problem import Draws, Frame, Problem
+from .problem import Draws, Problem
 from .runs import Run, Watch, share
 
-WIDE = Ladder(np.sqrt(2), 2)
+_WIDE = Ladder(np.sqrt(2), 2)
 DRAWS, FEW_SCRAMBLES = 128, 4
-INERTIA = 0.2
+_INERTIA = 0.2
 _ROUND, _MOST_STARTS = 4, 48
 _HORIZONS = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
 
@@ -35,25 +36,28 @@ def settle(
     flat = vectors**2 @ values < (inertia + 0.1) * best.resolution
     for index in np.flatnonzero(flat):
         best = probe(best, int(index), tolerance + inertia)[0]
-    return (
-        found
-        if best is found.evaluation
-        else descend(best, tolerance, steps, record, inertia=inertia)
-    )
+    if best is found.evaluation:
+        return found
+    return descend(best, tolerance, steps, record, inertia=inertia)
 
 
-def _approach(draws: Draws, base: list[Frame], point: Point, record: Record) -> Point:
-    """Descend, with a kernel that narrows as the model nears the data."""
-    path = choose_path(draws.problem, natural=True)
-    for _ in range(8):
-        objective = Objective(
-            draws.problem.stacks, adapted_frames(draws, point, base, PLAIN).frames, WIDE
-        )
-        found = settle(Evaluation(objective, draws, point, path), 0.03, 6, record, INERTIA)
-        point = found.evaluation.point
-        if found.settled and found.evaluation.total(found.evaluation.spreads) > 0.2:
+def approach(
+    draws: Draws, pilot: Draws, point: Point, kernel: Kernel, ridge: float, record: Record
+) -> tuple[Evaluation, float]:
+    """Descend, in frames from the `pilot` that narrow as the model nears the data; and their room.
+
+    Whitening starts from an estimate, so it needs fewer rounds and can tell outliers.
+    """
+    rounds, narrow = (8, 0.2) if ridge == PLAIN else (3, 0.5)
+    for _ in range(rounds):
+        frames, room = adapted_frames(pilot, point, ridge)
+        stacks = draws.problem.stacks if ridge == PLAIN else without_outliers(draws, point, frames)
+        first = evaluate(Objective(stacks, frames, kernel), draws, point)
+        found = settle(first, 0.03, 6, record, _INERTIA)
+        last, point = found.evaluation, found.evaluation.point
+        if found.settled and last.total(last.spreads) > narrow:
             break
-    return point
+    return last, room
 
 
 class _Landscape:
@@ -65,17 +69,15 @@ class _Landscape:
     def __reduce__(self) -> tuple:
         return _Landscape, (self.problem, self.seed)
 
-    def _stage(self, problem: Problem) -> tuple[Draws, list[Frame]]:
-        return problem.draw(
-            DRAWS, np.random.default_rng(self.seed), FEW_SCRAMBLES, 1e-4
-        ), output_frames(problem)
+    def _stage(self, problem: Problem) -> Draws:
+        return problem.draw(DRAWS, np.random.default_rng(self.seed), FEW_SCRAMBLES, 1e-4)
 
     @cached_property
-    def whole(self) -> tuple[Draws, list[Frame]]:
+    def whole(self) -> Draws:
         return self._stage(self.problem)
 
     @cached_property
-    def beginnings(self) -> list[tuple[Draws, list[Frame]]]:
+    def beginnings(self) -> list[Draws]:
         """Over a short time an oscillation cannot yet be out of phase."""
         data, t0 = self.problem.data, self.problem.model.equations.t0
         stages, last = [], 0
@@ -90,22 +92,22 @@ class _Landscape:
     def yardstick(self) -> Objective:
         """Heavy tails at three scales still rank the models that are far from the data."""
         kernel = InverseMultiquadric(1) + InverseMultiquadric(10) + InverseMultiquadric(100)
-        return Objective(self.problem.stacks, data_frames(self.problem, self.whole[1]), kernel)
+        return Objective(self.problem.stacks, data_frames(self.problem), kernel)
 
     def score(self, point: Point) -> Evaluation:
-        return Evaluation(self.yardstick, self.whole[0], point, "none")
+        return Evaluation(self.yardstick, self.whole, point, "none")
 
 
 def _explore(landscape: _Landscape, start: Point, growing: bool, watch: Watch) -> Run:
     run = Run(start, watch)
     record, point = run.recorder("search"), start
     try:
-        for draws, base in landscape.beginnings if growing else ():
-            frames = adapted_frames(draws, point, base, PLAIN).frames
-            objective = Objective(draws.problem.stacks, frames, WIDE)
-            first = Evaluation(objective, draws, point, choose_path(draws.problem, natural=True))
+        for draws in landscape.beginnings if growing else ():
+            frames = adapted_frames(draws, point, PLAIN).frames
+            first = evaluate(Objective(draws.problem.stacks, frames, _WIDE), draws, point)
             point = descend(first, 0.3, 8, record, inertia=1.0).evaluation.point
-        run.point = _approach(*landscape.whole, point, record)
+        draws = landscape.whole
+        run.point = approach(draws, draws, point, _WIDE, PLAIN, record)[0].point
         run.score = landscape.score(run.point).mmd2
     except SolverError as error:
         run.failure = str(error)
@@ -127,7 +129,8 @@ def search(
         for i in range(0 if starts else _ROUND):
             centre = best.point if best and best.score < np.inf and i == 0 else problem.start
             width = min(1 + len(runs) / 16, 2) if runs or i > 1 else 0
-            tasks.append((scattered(problem, centre, width, rng), i % 2 == 1 or i == len(runs) - 2))
+            growing = i % 2 == 1  # from the early times to all of them
+            tasks.append((scattered(problem, centre, width, rng), growing))
         runs.extend(share(_explore, [(landscape, *task) for task in tasks], n_jobs, watch))
         best, tasks = min(runs, key=lambda run: run.score), []
         if starts or len(runs) >= _MOST_STARTS:
@@ -136,11 +139,7 @@ def search(
             evaluation = landscape.score(best.point)
             close = best.score + 2 * evaluation.resolution
             agreeing = sum(run.score <= close for run in runs)
-            near = (
-                distance_from_data(
-                    landscape.whole[0], evaluation.solved, landscape.yardstick.frames
-                )
-                < 1.5
-            )
+            frames = landscape.yardstick.frames
+            near = distance_from_data(landscape.whole, evaluation.solved, frames) < 1.5
             if agreeing >= (2 if evaluation.misfit() < 1.5 else 6 if near else 16):
                 return

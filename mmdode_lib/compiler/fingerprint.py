@@ -1,6 +1,8 @@
 """Tell, in microseconds, whether anything that a function can read has changed."""
 
+import dis
 import functools
+import sys
 import types
 from typing import Any
 
@@ -10,6 +12,7 @@ import torch
 _PLAIN = (bool, int, float, str, bytes, type(None), np.number, range, torch.dtype, torch.device)
 _LIBRARIES = frozenset({"torch", "numpy", "scipy", "math", "builtins", "operator", "functools"})
 _CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, np.ufunc)
+_DATA = (*_PLAIN, tuple, list, dict, types.SimpleNamespace, np.ndarray, torch.Tensor)
 _MOST = 2000
 
 
@@ -44,21 +47,28 @@ def _open(item: Any, found: list[Any], stack: list[Any]) -> None:
         found.append(tuple(item))
         stack += item.values()
     elif isinstance(item, torch.Tensor):
-        found += [item.shape, item.dtype, item.requires_grad or item.cpu().numpy().tobytes()]
+        found += [
+            item.shape,
+            item.dtype,
+            item.requires_grad or item.to_dense().cpu().numpy().tobytes(),
+        ]
     elif isinstance(item, np.ndarray) and item.dtype != object:
         found += [item.shape, item.dtype, item.tobytes()]
     elif isinstance(item, _CODE) and _from_library(item):
         found.append(item)
     elif isinstance(item, types.FunctionType):
         found.append(item.__code__)
-        names = _names(item.__code__)
-        values = [item.__globals__.get(name) for name in names]
+        names, imported = _names(item.__code__)
+        values = [*map(item.__globals__.get, names), *map(sys.modules.get, imported)]
         values += [cell.cell_contents for cell in item.__closure__ or () if cell != _EMPTY]
         values += [*(item.__defaults__ or ()), *(item.__kwdefaults__ or {}).values()]
         values += vars(item).values()
-        for value in values:  # of a module, only the attributes that the function names
+        for value in values:  # of a module, its data and the code that the function names
             if isinstance(value, types.ModuleType) and not _from_library(value):
-                stack += [vars(value).get(name) for name in names]
+                stack += [
+                    v for k, v in vars(value).items()
+                    if k in names or (isinstance(v, _DATA) and not k.startswith("__"))
+                ]  # fmt: skip
             else:
                 stack.append(value)
     elif isinstance(item, types.MethodType):
@@ -86,6 +96,11 @@ def _from_library(item: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _names(code: types.CodeType) -> tuple[str, ...]:
-    inner = [_names(c) for c in code.co_consts if isinstance(c, types.CodeType)]
-    return tuple(dict.fromkeys(sum(inner, code.co_names)))
+def _names(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The globals and attributes that `code` names, and the modules that it imports."""
+    names = code.co_names
+    imported = tuple(i.argval for i in dis.get_instructions(code) if i.opname == "IMPORT_NAME")
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            names, imported = names + _names(inner)[0], imported + _names(inner)[1]
+    return tuple(dict.fromkeys(names)), imported

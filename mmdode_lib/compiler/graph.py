@@ -146,6 +146,17 @@ def named(order: Sequence[Node], *names: str) -> list[Node]:
     return [node for node in order if node.op == "leaf" and node.value[0] in names]
 
 
+@np.errstate(all="ignore")
+def evaluate(order: Sequence[Node], known: Mapping[Node, Any]) -> dict[Node, Any]:
+    """The values of `order` in NumPy, given those of its leaves and of any other `known` nodes."""
+    values = dict(known)
+    for node in order:
+        if node not in values:
+            arguments = [values[arg] for arg in node.args]
+            values[node] = 1.0 * OPERATIONS[node.op](*arguments) if arguments else node.value
+    return values
+
+
 def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
     """Rebuild `outputs` with some nodes replaced."""
     new = dict(replacements)

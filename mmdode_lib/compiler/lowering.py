@@ -38,7 +38,10 @@ def rules(graph: Graph) -> dict[str, Callable[..., Any]]:
         def rule(a: np.ndarray, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
             axes = np.atleast_1d(range(a.ndim) if dim in (None, []) else dim).astype(int)
             a = np.moveaxis(a, axes, range(len(axes))) if a.ndim else a
-            return reduce(f[op], a.reshape(-1, math.prod(a.shape[len(axes) :])))
+            rows = a.reshape(math.prod(a.shape[: len(axes)]), math.prod(a.shape[len(axes) :]))
+            if not len(rows):
+                return np.full(rows.shape[1], graph.one if op == "mul" else graph.zero)
+            return reduce(f[op], rows)
 
         return rule
 
@@ -46,6 +49,13 @@ def rules(graph: Graph) -> dict[str, Callable[..., Any]]:
         if rounding_mode == "trunc":
             raise NotImplementedError
         return f["floor"](f["div"](a, b)) if rounding_mode else f["div"](a, b)
+
+    def nearest(a: Any, decimals: int = 0) -> Any:
+        if decimals:
+            raise NotImplementedError
+        up = f["floor"](f["add"](a, 0.5))
+        even = f["mul"](f["floor"](f["mul"](up, 0.5)), 2)
+        return f["where"](f["eq"](f["sub"](up, a), 0.5), even, up)
 
     def clamp(a: Any, min: Any = None, max: Any = None) -> Any:
         a = a if min is None else f["max"](a, min)
@@ -95,6 +105,8 @@ def rules(graph: Graph) -> dict[str, Callable[..., Any]]:
         "relu": lambda a: f["max"](0, a),
         "sign": lambda a: f["sub"](f["lt"](0, a), f["lt"](a, 0)),
         "ceil": lambda a: f["neg"](f["floor"](f["neg"](a))),
+        "trunc": lambda a: f["copysign"](f["floor"](f["abs"](a)), a),
+        "round": nearest,
         "clamp": clamp,
         "clamp_min": f["max"],
         "clamp_max": f["min"],

@@ -20,7 +20,7 @@ _WORD = ir.IntType(64)
 _INLINED = hashlib.sha256(
     b"".join(
         (Path(__file__).parent / name).read_bytes()
-        for name in ("native.py", "threads.py", "../solver/control.py")
+        for name in ("native.py", "threads.py", "instructions.py", "../solver/control.py")
     )
 ).digest()
 
@@ -37,6 +37,10 @@ class _Cache(caching.FunctionCache):
         except (pickle.UnpicklingError, EOFError, ValueError, RuntimeError):
             self.flush()
             return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):  # such as a full disk
+            super().save_overload(sig, data)
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:

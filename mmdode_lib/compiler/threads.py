@@ -122,7 +122,9 @@ def spread(leader: Callable[..., int], count: int, kind: Hashable, *arguments: A
     crew, pace, threads = _crew(os.getpid()), _pace(kind), torch.get_num_threads()
     done = status = 0
     while done < count and not status:
-        size = min(count - done, threads * (1 + int(_LONGEST_PIECE / (threads * pace[0]))))
+        # Other parameters may be far slower than the last, so the first piece is small anyway.
+        each = min(1 + int(_LONGEST_PIECE / (threads * pace[0])), 16 + 8 * done)
+        size = min(count - done, threads * each)
         helpers = int(min(threads, size, size * pace[0] / _WORTH_A_THREAD)) - 1
         began = time.perf_counter()
         if helpers > 0 and not crew.leader.locked():

@@ -23,6 +23,7 @@ from . import lowering
 from .graph import Graph, Node
 
 MAX_NODES = 40_000
+_SMALL = 256  # operations that are still recorded once a model cannot be compiled
 _LOCK = threading.RLock()
 _BRANCH = (
     "a Python `if`, `and`, `or`, `max` or `min` tests a state, time or parameter, and only one "
@@ -132,7 +133,7 @@ class Tracer(TorchDispatchMode):
 
         in_place, name = name.endswith("_"), name.removesuffix("_")
         known = name in self._rules or name in lowering.MOVES
-        if not known and func in decomposition_table and not self.obstacle:
+        if not known and func in decomposition_table:
             with self:
                 result = decomposition_table[func](*args, **kwargs)
             if result is not NotImplemented:
@@ -147,14 +148,13 @@ class Tracer(TorchDispatchMode):
     def _record(
         self, func: Any, name: str, args: Any, kwargs: Any, tensors: Sequence[Any], result: Any
     ) -> None:
-        if not self.obstacle:
-            try:
-                return self._write(result, self._lower(func, name, args, kwargs, result))
-            except NotImplementedError as error:
-                self.obstacle = str(error) or f"torch's {name} has no compiled form"
-        # Keep the dependencies, so that a model that cannot be compiled is still checked.
+        """After an obstacle the graph still grows, so that the model can be checked."""
+        try:
+            return self._write(result, self._lower(func, name, args, kwargs, result))
+        except NotImplementedError as error:
+            self.obstacle = self.obstacle or str(error) or f"torch's {name} has no compiled form"
         used = np.unique(np.concatenate([self._indices(t).ravel() for t in tensors]))
-        sources = [node for i in used if (node := self.graph.nodes[i]).op != "const"]
+        sources = [self.graph.nodes[i] for i in used]
         for out in tree_leaves(result):
             if isinstance(out, torch.Tensor):
                 node = self.graph.apply("opaque", self.graph.one, *sources)
@@ -164,7 +164,9 @@ class Tracer(TorchDispatchMode):
         if not isinstance(result, torch.Tensor) or "out" in kwargs or result.is_complex():
             raise NotImplementedError
         if result.device.type != "cpu":
-            raise NotImplementedError(f"it runs on {result.device.type}")
+            self.obstacle = self.obstacle or f"it runs on {result.device.type}"
+            if name in lowering.MOVES:
+                raise NotImplementedError
         work = result.numel()
         if name in ("mm", "addmm", "mv", "addmv"):  # the zeros of a matrix cost next to nothing
             work = max(t.numel() for t in args[-2:]) // 25
@@ -172,10 +174,13 @@ class Tracer(TorchDispatchMode):
                 used = [int(np.count_nonzero(self._indices(t))) * result.numel() for t in args[-2:]]
                 work = 2 * min(used[0] // len(args[-2]), used[1] * len(args[-2]) // result.numel())
         if len(self.graph.nodes) + work > MAX_NODES:
-            raise NotImplementedError(f"it has more than {MAX_NODES:,} scalar operations")
+            self.obstacle = self.obstacle or f"it has more than {MAX_NODES:,} scalar operations"
+        if self.obstacle and work > _SMALL:
+            raise NotImplementedError
         if name in lowering.MOVES:
             return self._move(func, name, args, kwargs)
-        if name not in self._rules or (name == "_to_copy" and not result.is_floating_point()):
+        exact = name != "_to_copy" or result.is_floating_point() or args[0].dtype == torch.bool
+        if name not in self._rules or not exact:
             raise NotImplementedError
 
         def array(tensor: torch.Tensor) -> np.ndarray:
@@ -210,8 +215,8 @@ def _refuse_hidden_parameter(tensor: torch.Tensor) -> None:
 class _Guard(TorchFunctionMode):
     """Stops the ways in which numbers leave a tensor without passing the dispatcher."""
 
-    _EXITS = frozenset({"numpy", "__array__", "tolist", "__dlpack__"})
-    _COPIES = frozenset({"tensor", "as_tensor", "asarray", "new_tensor"})
+    _EXITS = frozenset({"numpy", "__array__", "tolist", "__dlpack__", "__float__", "__int__"})
+    _COPIES = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
 
     def __init__(self, tracer: Tracer) -> None:
         super().__init__()
@@ -219,8 +224,11 @@ class _Guard(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
+        given = [*args, *(kwargs or {}).values()]
+        if any(isinstance(arg, torch.Tensor) and arg.layout != torch.strided for arg in given):
+            raise ValueError("it uses a sparse tensor. Make it dense: its zeros cost nothing here.")
         if name in self._EXITS or name in self._COPIES:
-            lists = [arg for arg in args if isinstance(arg, list | tuple)]
-            if any(map(self.tracer.follows, args if name in self._EXITS else tree_leaves(lists))):
+            lists = [arg for arg in given if isinstance(arg, list | tuple)]
+            if any(map(self.tracer.follows, given if name in self._EXITS else tree_leaves(lists))):
                 raise ValueError(_NUMBER)
         return func(*args, **(kwargs or {}))

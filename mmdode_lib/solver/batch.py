@@ -71,7 +71,7 @@ def draw_batch(
     inputs = z[:, :once].copy()
     if given.shape[2]:
         facts = np.broadcast_to(given, (designs, n, given.shape[2]))
-        inputs = np.hstack([inputs, facts.reshape(total, -1)])
+        inputs = np.ascontiguousarray(np.hstack([inputs, facts.reshape(total, -1)]))
     e = z[:, once : once + count * each].reshape(total, count, each).copy()
     w = z[:, once + count * each :].reshape(total, longest, wiener).copy()
     _resample(inputs, blueprint.once)

@@ -125,3 +125,7 @@ def _inside(function: str) -> Iterator[None]:
         yield
     except (ValueError, AttributeError) as error:
         raise ValueError(f"In `{function}`: {error}") from error
+    except RuntimeError as error:
+        mixed = "float" in str(error).lower() and "double" in str(error).lower()
+        hint = ". Models run in float64, so call .double() on a tensor from outside." * mixed
+        raise ValueError(f"In `{function}`: {error}{hint}") from error

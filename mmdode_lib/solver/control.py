@@ -36,7 +36,9 @@ def propose(rows: np.ndarray, end: float, observation: float) -> tuple[bool, boo
         step = gap if gap <= 1.05 * wish else step
         rows[T + lane], rows[H + lane], rows[TARGET + lane] = t, step, target
         rows[WORST + lane], rows[AHEAD + lane] = 0.0, observation - t + 1e-200
-        jumping += (due <= t) & alive
+        now = (due - t <= 1e-15 * abs(t)) & alive  # 3 · 0.1 is not later than 0.3
+        rows[CHOSEN + lane] = 1.0 * now
+        jumping += now
         moving += step > 0
     return jumping > 0, moving > 0
 

@@ -131,7 +131,7 @@ def _forward(
     now, new, entry, length = 0, (1 + k) * one, size + TAPE_ROWS * LANES, 0
     noise = END + 2 * size
     lanes = min(LANES, len(report) - begin)
-    longest = span if shape.autonomous else span / 32  # so as not to step over a forcing pulse
+    longest = span if shape.autonomous else span / 32  # `pulses` cannot foresee every forcing
 
     fixed = address(theta), address(inputs), address(aux), address(q)
     first = address(directions), address(dq), address(dq)
@@ -169,7 +169,7 @@ def _forward(
 
         if kind == JUMP:
             for lane in range(LANES):
-                j = _least(agenda[lane]) if due[lane] <= t[lane] and not failed[lane] else -1
+                j = _least(agenda[lane]) if jump[lane] else -1
                 jump[lane], agenda[lane, j] = j, np.inf
                 due[lane] = agenda[lane, _least(agenda[lane])]
                 _choose_jump(q, 0, d, lane, j)
@@ -214,14 +214,16 @@ def _forward(
         now, new = new, now
 
         if kind == OBSERVE:
-            for lane in range(lanes if len(y) else 0):
+            for lane in range(lanes):
                 for o in range(shape.outputs):
                     at = now + size + o * LANES + lane
-                    y[begin + lane, index, o] = x[at]
+                    if len(y):
+                        y[begin + lane, index, o] = x[at]
                     if not (np.isfinite(x[at]) or failed[lane]):
                         failed[lane] = control.BAD_OUTPUT
-                    for j in range(dy.shape[1]):
-                        dy[begin + lane, j, index, o] = x[at + (1 + j) * one]
+                    for j in range(k):
+                        if len(dy):
+                            dy[begin + lane, j, index, o] = x[at + (1 + j) * one]
                         if not (np.isfinite(x[at + (1 + j) * one]) or failed[lane]):
                             failed[lane] = control.BAD_DERIVATIVE
             index, piece, passed, opened = index + 1, 0, passed + 1, times[index]

@@ -12,11 +12,12 @@ from torch import Tensor
 from torch.func import jvp, vmap
 from torch.overrides import TorchFunctionMode
 
+from ..compiler.graph import Node, ancestors, evaluate, named
 from ..compiler.trace import in_float64
 from ..draws import Draw
 from ..errors import SolverError
 from ..individual import Names
-from . import control
+from . import control, pulses
 from .batch import Batch
 from .blueprint import Blueprint
 from .engine import Adjoint, Engine, Options, normalised, probe, raise_failure
@@ -35,6 +36,9 @@ class Eager(Engine):
             )
         blueprint.differentiated(active)
         self._blueprint, self._active = blueprint, active
+        self._pulses = pulses.overreach(
+            blueprint.field, blueprint.graph.leaves("x", len(blueprint.start))
+        )
         self._tensor = partial(torch.as_tensor, dtype=torch.float64, device=blueprint.device)
 
     def solve(
@@ -99,7 +103,10 @@ class Eager(Engine):
             )
             try:
                 with _running(self._blueprint.device):
-                    work(_Cohort(self._blueprint, options, *map(self._tensor, arrays)), rows)
+                    work(
+                        _Cohort(self._blueprint, self._pulses, options, *map(self._tensor, arrays)),
+                        rows,
+                    )
             except _Failure as failure:
                 cause, time = failure.args
                 if cause == control.TOO_MANY_STEPS:
@@ -156,11 +163,12 @@ class _Cohort:
     """Individuals solved as one system z of shape (1 + directions, individuals, states)."""
 
     def __init__(
-        self, blueprint: Blueprint, options: Options, theta: Tensor, directions: Tensor,
+        self, blueprint: Blueprint, pulses: list[Node], options: Options, theta: Tensor, directions: Tensor,
         inputs: Tensor, e: Tensor, times: Tensor,
     ) -> None:  # fmt: skip
         self.blueprint, self.equations, self.options = blueprint, blueprint.equations, options
         self.theta, self.directions, self.inputs, self.e = theta, directions, inputs, e
+        self.pulses, self._order = pulses, ancestors(pulses)
         self.times, self.t0 = times, times.new_tensor(self.equations.t0)
 
     def _batched(self, function: Callable[..., Tensor], theta: Tensor, *rows: Tensor) -> Tensor:
@@ -202,6 +210,19 @@ class _Cohort:
 
         return self._batched(measure, theta, x, self.e[:, index])
 
+    def _overreach(self, t: float, x: Tensor, h: float, ahead: float) -> float:
+        tables = {"theta": self.theta, "x": x.T, "u": self.inputs.T}
+        tables["given"] = self.inputs.T[self.blueprint.once.count :]
+        known: dict[Node, Any] = {
+            leaf: tables[leaf.value[0]][leaf.value[1]].cpu().numpy()
+            for leaf in named(self._order, *tables)
+        }
+        known |= zip(
+            map(self.blueprint.graph.leaf, ("t", "h", "ahead")), (t, h, ahead), strict=True
+        )
+        values = evaluate(self._order, known)
+        return max((np.max(values[ratio]) for ratio in self.pulses), default=0.0)
+
     def _advance(
         self, z: Tensor, begin: float, end: float, atol: Tensor, into: _Trajectory
     ) -> Tensor:
@@ -209,7 +230,13 @@ class _Cohort:
 
         before, rtol, allowed = len(into.steps), self.options.rtol / 4, atol.expand_as(z).clone()
 
+        least = 0.0
+
         def starting(t: Tensor, state: Tensor, h: Tensor) -> None:
+            nonlocal least
+            least = self._overreach(
+                float(t), state[0], min(float(h), end - float(t)), end - float(t)
+            )
             # As on the compiled route, a sensitivity may be as wrong as its state may be.
             allowed[1:] = atol + rtol * state[0].abs()
 
@@ -223,8 +250,12 @@ class _Cohort:
         rate: Any = partial(self._rate)
         rate.callback_step, rate.callback_accept_step = starting, accepted
         stops = self.times.new_tensor([begin, end])
-        first = min(0.05 * float(self.times[-1] - self.t0), end - begin)
-        settings = {"norm": lambda r: r.abs().max(), "first_step": first, "step_t": stops[1:]}
+        span = float(self.times[-1] - self.t0)
+        settings = {
+            "norm": lambda r: r.abs().max().nan_to_num(1e30, 1e30).clamp(min=least),
+            "first_step": min(0.05 * span, end - begin), "step_t": stops[1:],
+            "max_step": torch.inf if self.blueprint.autonomous else span / 32,
+        }  # fmt: skip
         try:
             return odeint(rate, z, stops, rtol=rtol, atol=allowed, options=settings)[-1]
         except AssertionError:  # how torchdiffeq reports an underflow of the step, or infinity
@@ -238,6 +269,7 @@ class _Cohort:
         settings = {
             "norm": lambda r: r.new_zeros(()),
             "first_step": 2 * (marks[-1] - marks[0]),
+            "ifactor": 1e30,  # torchdiffeq misses a mark unless a step would go beyond it
             "step_t": stops[1:],
         }
         return odeint(self._rate, z, stops[[0, -1]], options=settings)[-1]

@@ -13,7 +13,7 @@ from ..compiler.autodiff import cotangents, tangents
 from ..compiler.graph import Node, ancestors, dependents, named, substitute
 from ..compiler.instructions import LANES
 from ..compiler.program import Place, Program
-from . import steppers
+from . import pulses, steppers
 from .blueprint import Blueprint
 from .control import CONTROLS, END
 from .driver import EXPLICIT, IMPLICIT, JUMP, SETUP
@@ -95,7 +95,10 @@ class Maps:
             ratios = [
                 abs(e) * w + (n - n) for e, w, n in zip(step.error, weights, out, strict=True)
             ]
-            once |= {"ratio": [_largest(ratios)], "stiffness": [step.stiffness(weights)]}
+            once |= {
+                "ratio": [_largest(ratios + pulses.overreach(self.rates, self.x))],
+                "stiffness": [step.stiffness(weights)],
+            }
         if variant == "value":
             return Program(self.places, once)
 
@@ -118,8 +121,9 @@ class Maps:
         """A jump made later by dτ leaves the state on the old field for that much longer."""
         time, change = self.q[0], self.q[1 : 1 + self.states]
         after = [x + c for x, c in zip(self.x, change, strict=True)]
-        rates = zip(after, self.rates, self.field(self.t, after), strict=True)
-        return [x + (old - new).then("hold") * (time - time.then("hold")) for x, old, new in rates]
+        gaps = (old - new for old, new in zip(self.rates, self.field(self.t, after), strict=True))
+        finite = ((gap - gap).then("eq", 0).then("where", gap, 0).then("hold") for gap in gaps)
+        return [x + gap * (time - time.then("hold")) for x, gap in zip(after, finite, strict=True)]
 
     def _tolerances(self, step: steppers.Step) -> tuple[list[Node], list[Node]]:
         """The error allowed in each state, which follows its own scale, and its peak so far."""
