@@ -1,9 +1,11 @@
 """Every other public call at two sizes, the wait in a new process, and a second core."""
 
+import _thread
 import io
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -119,6 +121,30 @@ def waiting() -> None:
           "diffrax's {:.2f} s.".format(*times))  # fmt: skip
 
 
+def interrupting() -> None:
+    """The wait after Ctrl-C, one second into a long call."""
+    case = problems.schnakenberg()
+    spring = md.Model(lambda t, x, p: (x[1], -(p.w**2) * x[0]), lambda p, draw: (1, 0), {"w": 1.0})
+    spring.simulate([1.0], 100_000)
+    large, rows = case.data(0, 100_000), torch.randn(100_000, 20)
+    calls = {
+        "default fit": partial(md.fit, case.model, large, progress=False),
+        "Adam": partial(
+            md.fit, case.model, large, method=md.Adam(0.01, 1000, 20_000), progress=False
+        ),
+        "simulate": partial(spring.simulate, [1.0], 100_000, params={"w": 2000.0}),
+        "mmd2": partial(md.mmd2, rows, rows, md.Gaussian(1.0)),
+    }
+    for name, call in calls.items():
+        began = time.perf_counter()
+        threading.Timer(1, _thread.interrupt_main).start()
+        try:
+            while True:
+                call()
+        except KeyboardInterrupt:
+            print(f"Ctrl-C stops {name} after {time.perf_counter() - began - 1:.2f} s.")
+
+
 def cores() -> None:
     """30 starts on one core, on two threads, and on two workers that are already running."""
     case, drug, before = problems.schnakenberg(), problems.oral_drug(), torch.get_num_threads()
@@ -146,4 +172,5 @@ if __name__ == "__main__":
     plt.switch_backend("agg")
     scaling()
     waiting()
+    interrupting()
     cores()

@@ -12,6 +12,7 @@ import torch
 
 import mmdode_lib as md
 
+from .floor import multiply_add
 from .peers import jax_mean_kernel
 from .study import row, seconds
 
@@ -63,15 +64,8 @@ def _with_torch(loss: Callable[..., Any], x: np.ndarray, y: np.ndarray) -> Calla
     return lambda: torch.autograd.grad(loss(*pair), pair[0])
 
 
-def arithmetic_floor() -> float:
-    """The seconds of one multiply-add in the machine's fastest matrix product."""
-    a = np.random.default_rng(0).normal(size=(2000, 2000))
-    b, tensor = a.copy(), torch.tensor(a)
-    return min(seconds(lambda: a @ b), seconds(lambda: tensor @ tensor)) / 2000**3
-
-
 if __name__ == "__main__":
-    floor = arithmetic_floor()
+    floor = multiply_add()
     row("rows × columns", "kernel", "ours", "JAX", "geomloss", "ratio", "floor", header=True)
     for n, width in SHAPES:
         x, y = np.random.default_rng(0).normal(size=(2, n, width)) / np.sqrt(width)

@@ -11,7 +11,7 @@ import numpy as np
 
 import mmdode_lib as md
 
-from . import peers, problems
+from . import floor, peers, problems
 from .study import row, seconds
 from .workloads import WORKLOADS, Workload
 
@@ -140,6 +140,7 @@ def compare(name: str, sizes: list[int]) -> list[float]:
             *(1e3 * time for time in ours.values()), 1e3 * modes[best], f"**{ratios[-1]:.1f}×**",
             f"{best[0]}, {'forward' if best[1] else 'reverse'}",
             "{1:.0e}, {2:.0e}".format(*matched[best[0]]),
+            f"{ours['auto'] / floor.of_step(work, model, n, len(y)):.1f}×",
         )  # fmt: skip
     return ratios
 
@@ -180,8 +181,10 @@ if __name__ == "__main__":
     options = parser.parse_args()
     row(
         "workload", "n", "simulate", "against diffrax", "forward step", "adjoint step", "default step",
-        "diffrax step", "ratio", "its best", "errors: ours, its", header=True,
+        "diffrax step", "ratio", "its best", "errors: ours, its", "ours over the floor", header=True,
     )  # fmt: skip
     found = np.concatenate([compare(name, options.sizes) for name in options.names])
-    print(f"\nGeometric mean {np.exp(np.log(found).mean()):.1f}×, least {found.min():.1f}×.\n")
+    usual = found[np.repeat(options.names, len(options.sizes)) != "stiff"]
+    means = [np.exp(np.log(ratios).mean()) for ratios in (found, usual)]
+    print("\nGeometric mean {:.1f}×, or {:.1f}× without the stiff model.\n".format(*means))
     references()

@@ -126,6 +126,28 @@ def test_f4_workers_give_the_same_result(decay):
     assert_frame_equal(shared.confint(), alone.bootstrap(50).confint(), check_exact=True)
 
 
+def test_k2_a_negative_mmd2_leaves_no_nan_in_the_report_or_the_trace(decay):
+    model, y, times = decay
+    fit = md.fit(model, md.Data.trajectories(y, times), method=md.NaturalSGD(0.1, 300, 100))
+    axes = fit.plot("trace").axes[-1]
+    assert (fit.history["mmd2"] < 0).any() and "nan" not in repr(fit).lower()
+    assert np.isfinite(axes.transData.transform(axes.lines[0].get_xydata())).all()
+
+
+def test_f5_the_default_method_can_be_interrupted_too(decay):
+    model, y, times = decay
+    seen = []
+
+    def callback(params):
+        seen.append(params)
+        if len(seen) == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(md.Interrupted):
+        md.fit(model, md.Data.trajectories(y, times), callback=callback)
+    assert md.Interrupted.fit.params == seen[-1] and not md.Interrupted.fit.converged
+
+
 def test_f5_an_interrupted_fit_can_be_recovered(decay):
     model, y, times = decay
 

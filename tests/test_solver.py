@@ -80,17 +80,18 @@ def test_s7_times_in_the_callers_order(build, gradient, times):
     )
 
 
-def test_s8_a_switch_in_time_points_to_jumps():
+def test_s8_a_switch_in_time_points_to_jumps(gradient):
     def rhs(t, x, p):
         return -0.1 * x + torch.where((t > 5) & (t < 5.01), 100.0, 0.0)
 
     with pytest.raises(ValueError, match="`jumps`"):
         md.Model(rhs, lambda p, draw: 0.0, {}).simulate([10.0], 1)
     infusion = md.Model(
-        lambda t, x, p: (-0.1 * x[0] + x[1], 0), lambda p, draw: (0, 0), {},
-        jumps=lambda p: [(5, (0, 100)), (5.01, (0, -100))],
+        lambda t, x, p: (-0.1 * x[0] + x[1], 0), lambda p, draw: (0, 0), {"rate": 100.0},
+        jumps=lambda p: [(5, (0, p.rate)), (5.01, (0, -p.rate))],
     )  # fmt: skip
-    assert infusion.simulate([10.0], 1)[0, 0, 0].item() == approx(0.606834, rel=1e-5)
+    found = slope(infusion, [10.0], "rate", 100.0, gradient)
+    assert found == approx((0.606834, 0.00606834), rel=1e-5)
 
 
 def test_s9_a_jump_and_its_gradients(gradient):
@@ -149,14 +150,13 @@ def test_s11_python_that_cannot_be_followed_names_the_remedy(rhs, remedy):
         md.Model(rhs, lambda p, draw: 1.0, {}).simulate([1.0], 1)
 
 
-def test_s12_a_changed_global_is_used():
+def test_s12_a_changed_global_is_used(gradient):
     cell = {"RATE": 1.0, "TABLE": np.ones(1)}
-    model = md.Model(eval("lambda t, x, p: -RATE * TABLE[0] * x", cell), lambda p, draw: 1.0, {})
-    assert model.simulate([1.0], 1).item() == approx(math.exp(-1), rel=1e-6)
-    cell["RATE"] = 2.0
-    assert model.simulate([1.0], 1).item() == approx(math.exp(-2), rel=1e-5)
-    cell["TABLE"][0] = 0.25
-    assert model.simulate([1.0], 1).item() == approx(math.exp(-0.5), rel=1e-6)
+    rhs = eval("lambda t, x, p: -RATE * TABLE[0] * p.k * x", cell)
+    model = md.Model(rhs, lambda p, draw: 1.0, {"k": 1.0})
+    for cell["RATE"], cell["TABLE"][0], rate in (1.0, 1, 1), (2.0, 1, 2), (2.0, 0.25, 0.5):
+        expected = math.exp(-rate), -rate * math.exp(-rate)
+        assert slope(model, [1.0], "k", 1.0, gradient) == approx(expected, rel=1e-5)
 
 
 def forced_hill(t, x, k, lib):
