@@ -23,6 +23,7 @@ _FAR = 2.0  # times the distance between two rows of the data
 _SOLVER_ERROR = 1e-6  # relative; no estimate is called more exact than this
 _ROUGH = 0.2  # a relative error of the Hessian, from simulation, that is too large to ignore
 _WEAK = 0.2  # a standard error on the log or logit scale beyond which it is no guide
+_VAGUE = 3.0  # and one beyond which the parameter may lie on a plateau
 
 
 def _nothing() -> np.ndarray:
@@ -84,12 +85,16 @@ def examine(
         floor = _SOLVER_ERROR / abs(roots / unit[:, None]).max(0, initial=1e-300)
         distance = (abs(evaluation.gradient @ roots) / (spread + floor)).max(initial=0)
         long = abs(step) > 0.2 * unit
-        if not left or not record or (distance < 0.5 and not long.any()):
+        # Linearising a parameter that may as well be at its bound would blur all the others.
+        vague = np.vecdot(inverse @ (sampling + simulation), inverse) > _VAGUE**2
+        doubtful = np.flatnonzero((long | vague) & ~probed)
+        if not left or not record or (distance < 0.5 and not long.any() and not len(doubtful)):
             break
-        if (long & ~probed).any():
-            for index in np.flatnonzero(long & ~probed):
-                evaluation, plateau[index] = probe(evaluation, int(index), 1e-4)
-                held[index], probed[index] = plateau[index] != 0, True
+        for index in doubtful.tolist():
+            noise = (sampling + simulation)[index, index] ** 0.5 / evaluation.resolution
+            evaluation, plateau[index] = probe(evaluation, index, noise if vague[index] else 1e-4)
+            held[index], probed[index] = plateau[index] != 0, True
+        if len(doubtful):
             continue
         vectors, lengths, _ = np.linalg.svd(roots / unit[:, None], full_matrices=False)
         before, newton = evaluation, Curvature(lengths**-2.0, vectors, unit)
