@@ -68,6 +68,38 @@ def rejections(count: int = 200, replicates: int = 39) -> dict[str, Any]:
     }
 
 
+def own_designs(count: int = 100) -> dict[str, Any]:
+    """How often `test(19)` and the summary reject, when each of 40 patients has their own design."""
+
+    def rejects(seed: int, doses: int) -> tuple[bool, bool]:
+        known = problems.oral_drug().model.equations
+        model = md.Model(
+            known.rhs, known.initial, known.space.declared, effects=known.effects,
+            observe=known.observe, jumps=lambda p: [(t, (amount, 0)) for t, amount in p.doses[:doses]],
+        )  # fmt: skip
+        fit = md.fit(model, problems.population("own doses", seed, 40), seed=seed, progress=False)
+        return fit.test(
+            19, seed=seed, progress=False
+        ).pvalue <= 0.05, "does not fit" in fit.summary()
+
+    return {
+        name: dict(zip(("test", "summary"), np.mean(each(rejects, count, doses), 0), strict=True))
+        for name, doses in (("true model", 2), ("second dose forgotten", 1))
+    }
+
+
+def slips(count: int = 100, shares: tuple[float, ...] = (0.01, 0.02, 0.03)) -> dict[str, Any]:
+    """A share of single values are ten times too large: in 18%, 33% or 46% of the individuals."""
+
+    def one(seed: int, share: float) -> tuple:
+        case = schnakenberg(0.1)
+        y = case.simulate(seed, 300)
+        y[np.random.default_rng(seed).random(y.shape) < share] *= 10
+        return fit_case(case, md.Data.trajectories(y, case.times), thesis_start(seed), seed)
+
+    return {f"{share:.0%}": tally(each(one, count, share)) for share in shares}
+
+
 def outliers(count: int = 20) -> dict[str, Any]:
     """The worst error when a tenth of the rows are replaced."""
 
@@ -151,5 +183,5 @@ def twelve_patients(count: int = 100) -> dict[str, Any]:
 if __name__ == "__main__":
     main(
         starts, long_horizon, coverage, noisy_coverage, rejections, outliers, units, networks,
-        other_models, designs, twelve_patients,
+        other_models, designs, twelve_patients, own_designs, slips,
     )  # fmt: skip

@@ -15,6 +15,7 @@ from .objective import Evaluation, Objective
 from .outliers import without_outliers
 from .parameters import Point
 from .problem import Draws, Problem
+from .rivals import beyond_intervals, choose
 from .runs import Run, Watch
 from .scores import SCRAMBLES, gradient_variances
 from .search import DRAWS, FEW_SCRAMBLES, approach, search, settle
@@ -31,26 +32,46 @@ def fit_automatically(
     n_jobs: int, watch: Watch,
 ) -> tuple[Run, Lens, Verdict]:  # fmt: skip
     small = problem.on(thinned(problem.data, problem.stacks, rng))
-    search(small, starts, rng, n_jobs, watch)
-    run = watch.best().continued(watch)
-    lens, record = Lens(kernel) if kernel else _PLAIN_LENS, run.recorder("finish")
+    lens, finished = Lens(kernel) if kernel else _PLAIN_LENS, []
+    for contender in search(small, starts, rng, n_jobs, watch):
+        run = contender.continued(watch)
+        try:
+            finished.append((run, *_refine(small, problem, run, kernel, rng)))
+        except SolverError as error:
+            verdict = _failed(error)
+    if not finished:
+        return run, lens, verdict
+    run, lens, found = finished[0]
     try:
-        rungs = [(lens, run.point)] if kernel else _sharpen(small.near(run.point), run, rng)
-        problem = problem.near(rungs[-1][1])
-        draws = problem.draw(FINAL_DRAWS, rng, SCRAMBLES)
-        for lens, point in reversed(rungs):
-            found = _finish(draws, lens, point, rng, record)
-            if lens is rungs[0][0] or _agrees_with_plain(found.evaluation, rungs[0][0], rng):
-                break
-        if fewer := draws if _simulation_dominates(found) else None:
-            more = problem.draw(4 * FINAL_DRAWS, rng, SCRAMBLES)
-            last = found.evaluation
+        chosen, rivals = choose([found.evaluation for *_, found in finished])
+        run, lens, found = finished[chosen]
+        last, record, watch.latest = found.evaluation, run.recorder("finish"), run
+        if fewer := last.draws if _simulation_dominates(found) else None:
+            more = fewer.problem.draw(4 * FINAL_DRAWS, rng, SCRAMBLES)
             first = evaluate(last.objective, more, last.point)
-            found = descend(first, 2e-3, 10, record, curvature=found.curvature)
-        run.point, verdict = examine(found.evaluation, record, fewer)
+            last = descend(first, 2e-3, 10, record, curvature=found.curvature).evaluation
+        run.point, verdict = examine(last, record, fewer)
+        verdict.rivals = beyond_intervals(rivals, run.point, verdict)
     except SolverError as error:
-        verdict = Verdict(False, f"some individuals fail near the estimate. {error}"[:-1])
+        verdict = _failed(error)
     return run, lens, verdict
+
+
+def _failed(error: SolverError) -> Verdict:
+    return Verdict(False, f"some individuals fail near the estimate. {error}"[:-1])
+
+
+def _refine(
+    small: Problem, problem: Problem, run: Run, kernel: Kernel | None, rng: np.random.Generator
+) -> tuple[Lens, Descent]:
+    """From the end of a search to a minimum on all of the data, under the sharpest kernel that holds."""
+    rungs = [(Lens(kernel), run.point)] if kernel else _sharpen(small.near(run.point), run, rng)
+    draws = problem.near(rungs[-1][1]).draw(FINAL_DRAWS, rng, SCRAMBLES)
+    for lens, point in reversed(rungs):
+        found = _finish(draws, lens, point, rng, run.recorder("finish"))
+        if lens is rungs[0][0] or _agrees_with_plain(found.evaluation, rungs[0][0], rng):
+            break
+    return lens, found
 
 
 def _finish(

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .errors import unknown
 from .parameters import as_array
 
 Size = int | Sequence[int] | None
@@ -35,6 +36,10 @@ class Draw:
         self.count = 0
         self.choices: list[tuple[int, np.ndarray]] = []
 
+    def __getattr__(self, name: str) -> Any:
+        laws = [law for law in vars(Draw) if not law.startswith("_")]
+        raise AttributeError(unknown(name, laws, "draw") + " A draw must be differentiable.")
+
     def _take(self, size: Size, *arguments: Any) -> tuple[Tensor, ...]:
         tensors = [tensor(a) for a in arguments]
         shape = np.broadcast_shapes(() if size is None else size, *(t.shape for t in tensors))
@@ -47,6 +52,10 @@ class Draw:
 
     def lognormal(self, median: Any, sd: Any, size: Size = None) -> Tensor:
         """`sd` is the standard deviation of the logarithm."""
+        if isinstance(median, int | float) and median == 0:
+            raise ValueError(
+                "draw.lognormal takes the median, not the mean of the log: pass 1 for 0."
+            )
         z, median, sd = self._take(size, median, sd)
         return median * torch.exp(sd * z)
 

@@ -16,6 +16,7 @@ from .outliers import set_aside
 from .parameters import Point
 from .problem import Draws
 from .profiles import LEVELS, TO_THE_BOUND, profile
+from .ranks import rank_misfit
 from .scores import SCRAMBLES, gradient_by_scramble, gradient_variances
 
 PLAIN_MISFIT = 5  # times its sampling noise, beyond which MMD² says that the model is wrong
@@ -46,6 +47,7 @@ class Verdict:
     freedom: np.ndarray = field(default_factory=_nothing)  # degrees of it in S and in V
     profiles: np.ndarray = field(default_factory=_nothing)  # (profiles, levels, parameters)
     outliers: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    rivals: np.ndarray = field(default_factory=_nothing)  # rows: other minima that fit as well
 
 
 def judge(evaluation: Evaluation, converged: bool, reason: str) -> Verdict:
@@ -59,7 +61,8 @@ def judge(evaluation: Evaluation, converged: bool, reason: str) -> Verdict:
             "them as they are from each other. Check units, `observe` and the start"
         )
     outliers = set_aside(evaluation.objective.stacks, len(problem.data))
-    return Verdict(converged, reason, evaluation.mmd2, evaluation.misfit(), outliers=outliers)
+    misfit = max(evaluation.misfit(), rank_misfit(evaluation))
+    return Verdict(converged, reason, evaluation.mmd2, misfit, outliers=outliers)
 
 
 def examine(

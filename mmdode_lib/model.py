@@ -63,6 +63,9 @@ class Model:
         for i, name in enumerate(("rhs", "initial", "effects", "observe", "jumps", "diffusion")):
             if not callable(functions[i]) and (i < 2 or functions[i] is not None):
                 raise ValueError(f"`{name}` must be a function, not {functions[i]!r}.")
+        arguments: Any = getattr(getattr(rhs, "__code__", None), "co_varnames", ())
+        if arguments[:2] in (("x", "t"), ("y", "t"), ("u", "t"), ("state", "t")):
+            raise ValueError(f"`rhs` takes the time first: rhs(t, {arguments[0]}, p).")
         if not isinstance(params, Mapping):
             raise ValueError(f"`params` must be a dict from names to parameters, not {params!r}.")
         if not np.isfinite(t0):

@@ -12,6 +12,8 @@ from .parameters import Point
 from .problem import Draws, Frame
 
 _MOST = 0.3  # any more are a sign of a poor model or estimate, not of outliers
+_MOST_WITH_SLIPS = 0.65  # unless they are out only by errors scattered over single measurements
+_SLIPS = 0.1  # of one column
 _OUTSIDE, _FAR_OUTSIDE = 2, 20  # times the squared radius that holds 99% of the simulations
 
 
@@ -29,16 +31,36 @@ def without_outliers(draws: Draws, point: Point, frames: list[Frame]) -> list[St
         edge = np.maximum(edge, edge.mean()) + 1e-300
         expected += (own > _OUTSIDE * edge).mean(1) @ stack.counts.sum(1)
         reaches.append(rows / edge * stack.counts)
+    slips = None
     for limit in _OUTSIDE, _FAR_OUTSIDE:
         count = sum(int((reach > limit).sum()) for reach in reaches)
-        if 0 < count <= _MOST * total and (
-            limit > _OUTSIDE or special.pdtrc(count - 1, expected) < 1e-3
-        ):
+        if not 0 < count <= _MOST_WITH_SLIPS * total:
+            continue
+        if count > _MOST * total:
+            slips = slips or _slips(stacks, draws.raw(solved))
+            others = sum(
+                ((r > limit) & ~slip).sum() for r, slip in zip(reaches, slips, strict=True)
+            )
+            if others > _MOST * total:
+                continue
+        if limit > _OUTSIDE or special.pdtrc(count - 1, expected) < 1e-3:
             pairs = zip(stacks, reaches, strict=True)
             return [
                 stack._replace(counts=stack.counts * (reach <= limit)) for stack, reach in pairs
             ]
     return stacks
+
+
+def _slips(stacks: list[Stack], simulated: list[np.ndarray]) -> list[np.ndarray]:
+    """The rows with a value well beyond all simulations, in a column where few others have one."""
+    found = []
+    for stack, y in zip(stacks, simulated, strict=True):
+        low, high = y.min(1, keepdims=True), y.max(1, keepdims=True)
+        wild = (abs(stack.rows - (low + high) / 2) > high - low) & stack.real[:, None]
+        wild &= stack.counts[..., None] > 0
+        rare = wild.sum((0, 1)) <= _SLIPS * stack.counts.sum() + 1
+        found.append((wild & rare).any(2))
+    return found
 
 
 def set_aside(stacks: list[Stack], individuals: int) -> np.ndarray:

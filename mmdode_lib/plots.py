@@ -97,7 +97,7 @@ def trace(
 
 
 def starts(ends: pd.DataFrame, truth: Mapping[str, float] | None = None) -> Figure:
-    """Where each start ended, against its MMD². The chosen one is the lowest."""
+    """Where each start ended, against its MMD²."""
     ends = ends[np.isfinite(ends["mmd2"])]
     names = list(ends.columns[1:]) or ["start"]
     figure, grid = panels(len(names), sharey=True)
@@ -106,7 +106,7 @@ def starts(ends: pd.DataFrame, truth: Mapping[str, float] | None = None) -> Figu
         axes.scatter(values, ends["mmd2"], s=18, alpha=0.6, color=BLUE, label="end of a start")
         for best in np.argsort(ends["mmd2"].to_numpy())[:1]:
             axes.scatter(
-                values[best], ends["mmd2"].iloc[best], marker="x", color=ORANGE, label="chosen"
+                values[best], ends["mmd2"].iloc[best], marker="x", color=ORANGE, label="lowest"
             )
         if truth and name in truth:
             axes.axvline(truth[name], color="black", linestyle="--", linewidth=1, label="truth")

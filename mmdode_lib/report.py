@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 
 _ADVICE = {
     NOT_IDENTIFIABLE: "other values give the very same model. Fix one, or ask `derived` for a combination",
-    POORLY_DETERMINED: "the data allow a wide range, which may reach a bound",
+    POORLY_DETERMINED: "the interval is wide, and may reach a bound",
 }
 
 
-@dataclass(repr=False)
+@dataclass(repr=False, eq=False)
 class Summary:
     """`table` has each estimate, its standard error, interval and note."""
 
@@ -65,13 +65,21 @@ def summarise(
     level: float,
     weights: int,
     replicates: int,
+    rivals: pd.DataFrame,
 ) -> Summary:
     headline = f"{'Converged' if verdict.converged else 'NOT CONVERGED'}: {verdict.reason}."
     remarks = []
     if verdict.misfit > PLAIN_MISFIT:
         remarks.append(
-            f"The model does not fit: MMD² is {verdict.misfit:.0f} times its sampling noise."
+            f"The model does not fit: it misses the data by {verdict.misfit:.0f} times the sampling noise."
             + " The estimates describe the closest model; see plot('witness')." * verdict.converged
+        )
+    for _, rival in rivals.iterrows():
+        apart = rival[(rival < table["low"]) | (rival > table["high"])]
+        values = ", ".join(f"{name} = {value:.3g}" for name, value in apart.items())
+        remarks.append(
+            f"Another minimum fits as well, at {values}. The intervals hold only if you can rule "
+            "it out; if it is the right one, start there."
         )
     if count := len(verdict.outliers):
         remarks.append(
@@ -85,5 +93,8 @@ def summarise(
     details = {"MMD²": f"{verdict.mmd2:.3g}"} if np.isfinite(verdict.mmd2) else {}
     if verdict.covariance.size:
         source = f"{replicates} bootstrap replicates" if replicates else "sandwich"
-        details["intervals"] = f"{100 * level:g}%, {source}, with simulation error"
+        share = (np.diag(verdict.simulation) / np.diag(verdict.covariance)).max()
+        details["intervals"] = (
+            f"{100 * level:g}%, {source}; simulation gives up to {share:.0%} of a variance"
+        )
     return Summary(headline, table, details | how, remarks)

@@ -145,6 +145,15 @@ class Fit:
         """Where each start ended, with its `mmd2` on draws and a kernel common to all."""
         return self._frame(self._trail.ends, "start")
 
+    @cached_property
+    def rivals(self) -> pd.DataFrame:
+        """Other minima, outside the intervals, that the data do not rule out."""
+        import pandas as pd
+
+        places = list(self._labels.values())
+        rows = [self._point.moved(free).theta[places] for free in self._verdict.rivals]
+        return pd.DataFrame(rows, columns=list(self._labels))
+
     def _frame(self, rows: np.ndarray, name: str) -> pd.DataFrame:
         import pandas as pd
 
@@ -158,9 +167,8 @@ class Fit:
             "data": repr(self.data)[5:-1],
         }
         weights = int(self.model.space.weights.sum())
-        return summarise(
-            self._table(level), self._verdict, how, level, weights, len(self._replicates)
-        )
+        counts = weights, len(self._replicates)
+        return summarise(self._table(level), self._verdict, how, level, *counts, self.rivals)
 
     def simulate(
         self, times: ArrayLike, n: int, *, params: Mapping[str, Any] | None = None, **options: Any

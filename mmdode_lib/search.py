@@ -12,6 +12,7 @@ from .objective import Evaluation, Objective
 from .outliers import without_outliers
 from .parameters import Point
 from .problem import Draws, Problem
+from .rivals import contenders
 from .runs import Run, Watch, share
 
 _WIDE = Ladder(np.sqrt(2), 2)
@@ -120,8 +121,11 @@ def search(
     rng: np.random.Generator,
     n_jobs: int,
     watch: Watch,
-) -> None:
-    """Run the given `starts`; or else four, and more while the best fit is poor and in doubt."""
+) -> list[Run]:
+    """Run the given `starts`; or else four, and more while the best fit is poor and in doubt.
+
+    Returns the runs that are worth finishing.
+    """
     landscape, runs = _Landscape(problem, int(rng.integers(2**62))), watch.finished
     tasks = [(start, False) for start in starts or ()]
     while True:
@@ -134,7 +138,7 @@ def search(
         runs.extend(share(_explore, [(landscape, *task) for task in tasks], n_jobs, watch))
         best, tasks = min(runs, key=lambda run: run.score), []
         if starts or len(runs) >= _MOST_STARTS:
-            return
+            break
         if best.score < np.inf:
             evaluation = landscape.score(best.point)
             close = best.score + 2 * evaluation.resolution
@@ -142,4 +146,6 @@ def search(
             frames = landscape.yardstick.frames
             near = distance_from_data(landscape.whole, evaluation.solved, frames) < 1.5
             if agreeing >= (2 if evaluation.misfit() < 1.5 else 6 if near else 16):
-                return
+                break
+    watch.best()  # raises if no start could be solved
+    return contenders(runs, landscape.score)

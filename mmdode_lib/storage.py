@@ -19,7 +19,7 @@ from .model import Model, device_of
 from .parameters import Point, Space
 from .problem import Problem
 
-FORMAT = 1
+FORMAT = 2  # format 1 lacks `fit.sample` and `verdict.rivals`
 _KERNELS = {
     name: kind
     for name, kind in vars(kernels).items()
@@ -35,6 +35,7 @@ def write(
     fit = {
         "parameters": _layout(point.space), "gradient": problem.gradient, "theta": point.theta,
         "free": point.free, "start": problem.start.free, "replicates": replicates,
+        "sample": _sample(problem, point),
     }  # fmt: skip
     sections = {
         "fit": fit, "data": vars(problem.data), "trail": trail, "verdict": vars(verdict),
@@ -68,7 +69,7 @@ def read(path: str | os.PathLike, model: Model, kernel: Kernel | None) -> tuple:
                 entries = dict(archive)
             entries |= json.loads(entries.pop("header").item())
             version = int(entries.pop("mmdode"))
-            for key, value in entries.items() if version == FORMAT else ():
+            for key, value in entries.items() if version <= FORMAT else ():
                 name, key = key.split(".")
                 sections.setdefault(name, {})[key] = value
             if version <= FORMAT:
@@ -101,7 +102,21 @@ def read(path: str | os.PathLike, model: Model, kernel: Kernel | None) -> tuple:
     point.theta = fit["theta"]
     problem = Problem(model, data, start, device_of(space.gather(None)), fit["gradient"])
     lens = Lens(**lens | {"kernel": kernel or _rebuild(lens["kernel"])})
+    if "sample" in fit and _differ(fit["sample"], _sample(problem, point)):
+        reason = "the model's functions have changed since it was saved. Fit again, with start=fit.params"
+        return problem, point, lens, trail, Verdict(False, reason), fit["replicates"][:0]
     return problem, point, lens, trail, verdict, fit["replicates"]
+
+
+def _sample(problem: Problem, point: Point) -> np.ndarray:
+    plan = problem.plans[0]
+    return problem.solver(plan)[0].sample(point.theta, plan.facts[0, 0], plan.times[0].mean())
+
+
+def _differ(saved: np.ndarray, now: np.ndarray) -> bool:
+    return saved.shape != now.shape or bool(
+        (abs(saved - now) > 1e-6 * abs(saved) + 1e-14 * abs(np.nan_to_num(saved)).max()).any()
+    )
 
 
 def _layout(space: Space) -> list[str]:

@@ -110,6 +110,25 @@ def test_a_spread_of_zero_is_poorly_determined_not_precise(decay):
     assert row["low"] == 0 and 0.01 < row["high"] < 0.3
 
 
+@pytest.mark.parametrize("start", [{"a": 0.3, "b": 1.5}, {"a": 1.5, "b": 0.3}])
+def test_of_two_equal_minima_the_start_chooses_and_the_other_is_named(start, tmp_path):
+    """Swapping the two rates, and scaling the dose, gives the very same curves."""
+    model = md.Model(
+        lambda t, x, p: (-p.a * x[0], p.a * x[0] - p.b * x[1]),
+        lambda p, draw: (draw.lognormal(p.dose, 0.2), 0),
+        {name: md.Positive(1.0) for name in ("a", "b", "dose")},
+        observe=lambda t, x, p, draw: draw.normal(x[1], 0.02),
+    )
+    times = [0.25, 0.5, 1, 2, 4, 8]
+    y = model.simulate(times, 200, params={"a": 2.0, "b": 0.2}, seed=0)
+    fit = md.fit(model, md.Data.trajectories(y, times), start=start, starts=30)
+    near, far = (2.0, 0.2) if start["a"] > 1 else (0.2, 2.0)
+    assert fit.params["a"] == pytest.approx(near, rel=0.1) and "Another minimum" in fit.summary()
+    assert fit.rivals["a"].tolist() == pytest.approx([far], rel=0.1)
+    fit.save(tmp_path / "fit")
+    assert_frame_equal(md.load(tmp_path / "fit", model).rivals, fit.rivals)
+
+
 def test_f4_workers_give_the_same_result(decay):
     from dask.distributed import Client
 

@@ -91,6 +91,17 @@ def test_a_short_pulse_is_not_stepped_over(build, gradient, shape, clock):
     )
 
 
+@pytest.mark.parametrize("t0", [0.0, -3.0, 2020.0])
+def test_a_kink_may_fall_on_an_observation_or_a_jump(build, t0):
+    def rhs(t, x, p):
+        return (t - t0 - 3).clamp(min=0) + (t - t0 - 1).abs() + 0 * x
+
+    model = build(rhs, one, {}, t0=t0)
+    assert model.simulate([t0 + 3, t0 + 4], 1).ravel().tolist() == approx([3.5, 6.5], rel=1e-5)
+    dosed = md.Model(rhs, one, {}, t0=t0, jumps=lambda p: [(t0 + 1, 1.0)])
+    assert dosed.simulate([t0 + 4], 1).item() == approx(7.5, rel=1e-5)
+
+
 def test_the_adjoint_retakes_the_steps_of_a_quiet_start(build):
     model = build(
         lambda t, x, p: (
@@ -176,3 +187,20 @@ def test_empty_sums_and_rounded_covariates():
     c = np.array([0.5, 1.5, 2.5, -1.7, 2.4])
     y = model.simulate([1.0], 5, covariates={"c": c})
     assert y.ravel().numpy() == approx(1 + c.round() + 10 * np.trunc(c))
+
+
+@pytest.mark.parametrize(
+    ("rhs", "initial", "advice"),
+    [
+        (lambda x, t, p: -x, one, "time first"),
+        (lambda t, x: -x, one, r"In `rhs`.*rhs\(t, x, p\)"),
+        (lambda t, x, p: x[1], one, "In `rhs`.*index 1"),
+        (lambda t, x, p: p[0], one, "by name"),
+        (lambda t, x, p: x ^ 2, one, r"x\*\*2"),
+        (lambda t, x, p: -x, lambda p, draw: draw.lognormal(0, 1), "median"),
+        (lambda t, x, p: -x, lambda p, draw: draw.poisson(3), "There are: normal, lognormal"),
+    ],
+)
+def test_a_newcomers_slips_get_advice(rhs, initial, advice):
+    with pytest.raises(ValueError, match=advice):
+        md.Model(rhs, initial, {}).simulate([1.0], 1)

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
+
 import mmdode_lib as md
 
 PROGRAM = (
@@ -55,3 +57,14 @@ def test_an_install_where_no_cache_can_be_written(tmp_path):
     blocked = str(package / "__pycache__")
     assert works(launch(tmp_path, HOME=blocked, XDG_CACHE_HOME=blocked))
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_the_examples_of_models_run():
+    page = Path(__file__).parents[1].joinpath("docs/model.md").read_text(encoding="utf-8")
+    examples = [
+        code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "y = " in code
+    ]
+    assert len(examples) == 2
+    for code in examples:
+        exec(code, names := {"md": md, "torch": torch})
+        assert names["y"].isfinite().all()

@@ -37,12 +37,27 @@ def test_networks_and_composite_kernels_survive(tmp_path):
     assert repr(loaded) == repr(fit)
 
 
-def test_format_1_still_opens():
-    fit = md.load(Path(__file__).with_name("format_1.npz"), problems.oral_drug().model)
+@pytest.mark.parametrize("name", ["format_1.npz", "format_2.npz"])
+def test_each_format_still_opens(name):
+    fit = md.load(Path(__file__).with_name(name), problems.oral_drug().model)
     expected = json.loads(Path(__file__).with_name("format_1.json").read_text())
     assert fit.params == expected["params"] and fit.stderr == pytest.approx(expected["stderr"])
     assert fit.confint().to_numpy() == pytest.approx(np.array(expected["intervals"]))
     assert (len(fit.history), len(fit.data.to_frame())) == (expected["steps"], expected["rows"])
+    assert fit.converged and fit.rivals.empty
+
+
+def test_a_changed_model_keeps_the_estimates_but_not_the_verdict(decay, tmp_path):
+    old, y, times = decay
+    fit = md.fit(old, md.Data.trajectories(y, times))
+    fit.save(tmp_path / "fit")
+    for rhs, same in (lambda t, x, p: x * -p.k, True), (lambda t, x, p: -2 * p.k * x, False):
+        model = md.Model(
+            rhs, old.equations.initial, old.space.declared, observe=old.equations.observe
+        )
+        loaded = md.load(tmp_path / "fit", model)
+        assert loaded.params == fit.params and loaded.converged == same
+        assert same or "have changed" in loaded.reason
 
 
 def test_bad_files_name_their_cause(fitted, decay, tmp_path):
@@ -61,8 +76,8 @@ def test_bad_files_name_their_cause(fitted, decay, tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match="damaged"):
             md.load(path, fitted.model)
-    np.savez(path, header=json.dumps({"mmdode": 2}))
-    with pytest.raises(ValueError, match="format 2.*Upgrade"):
+    np.savez(path, header=json.dumps({"mmdode": 3}))
+    with pytest.raises(ValueError, match="format 3.*Upgrade"):
         md.load(path, fitted.model)
 
 

@@ -47,6 +47,16 @@ def test_outliers_and_units_hardly_matter():
     assert max(inference.units(2).values()) < 0.5
 
 
+def test_a_wrong_model_is_told_from_the_true_one_on_own_designs():
+    true, wrong = inference.own_designs(4).values()
+    assert true["test"] <= 2 / 4 and true["summary"] == 0 and wrong["test"] == 1
+
+
+def test_scattered_slips_hardly_matter():
+    found = inference.slips(16, (0.02,))["2%"]
+    assert found["converged"] == 1 and found["coverage"] > least_coverage(16)
+
+
 def test_networks_match_their_targets():
     assert max(inference.networks(2).values()) < 0.02
 

@@ -1,5 +1,6 @@
 """Trace a model's functions into one graph."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -8,13 +9,21 @@ import numpy as np
 import torch
 
 from ..compiler.autodiff import tangents
-from ..compiler.graph import Node, ancestors, named
+from ..compiler.graph import Node, ancestors, evaluate, named
 from ..compiler.smoothness import is_continuous
 from ..compiler.trace import Tracer
 from ..draws import Draw
 from ..individual import Equations, Names
 
 _MOST_WEIGHTS = 1500  # beyond this, PyTorch's matrix products beat scalar code
+_HINTS = {
+    "float.*double|double.*float": ". Models run in float64, so call .double() on a tensor from outside.",
+    "bitwise_xor": ". A power is written x**2.",
+    "positional argument": ". The forms are rhs(t, x, p), initial(p, draw), effects(p, draw), "
+    "observe(t, x, p, draw), jumps(p) and diffusion(t, x, p).",
+    "attribute name must be": ". Read `p` by name, as p.k.",
+    "the noise has": " Give one number for each state: each has its own, independent noise.",
+}
 
 
 class Given(NamedTuple):
@@ -106,6 +115,16 @@ class Blueprint:
             (self.autonomous, self.equations.space.size, self.equations.t0, self.given),
         )
 
+    def sample(self, theta: np.ndarray, given: np.ndarray, t: float) -> np.ndarray:
+        """What the model's functions give at one fixed state and draw; NaN where unknown."""
+        outputs = [*self.start, *self._varying, *self.observed, *sum(self.jumps, [])]
+        order = ancestors(outputs)
+        tables: dict[str, Any] = {"theta": theta, "given": given, "t": [t]}
+        known = {leaf: 0.6 + 0.3 * np.cos(leaf.value[1]) for leaf in named(order, "x", "u", "e")}
+        known |= {leaf: tables[leaf.value[0]][leaf.value[1]] for leaf in named(order, *tables)}
+        values = evaluate(order, known)
+        return np.array([values[node] for node in outputs])
+
     def differentiated(self, active: np.ndarray) -> list[Node]:
         """The leaves of the `active` parameters, if the model has a derivative in them."""
         leaves = [self.graph.leaf("theta", int(i)) for i in np.flatnonzero(active)]
@@ -123,9 +142,8 @@ class Blueprint:
 def _inside(function: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, AttributeError) as error:
-        raise ValueError(f"In `{function}`: {error}") from error
-    except RuntimeError as error:
-        mixed = "float" in str(error).lower() and "double" in str(error).lower()
-        hint = ". Models run in float64, so call .double() on a tensor from outside." * mixed
-        raise ValueError(f"In `{function}`: {error}{hint}") from error
+    except (ValueError, AttributeError, IndexError, TypeError, RuntimeError) as error:
+        hints = (
+            hint for sign, hint in _HINTS.items() if re.search(sign, str(error), re.IGNORECASE)
+        )
+        raise ValueError(f"In `{function}`: {error}{next(hints, '')}") from error

@@ -14,7 +14,7 @@ from .batch import Batch
 _CAUSES = {
     control.BAD_START: "its initial state is not finite",
     control.STALLED: "the step length fell to nothing at t ≈ {t:.4g}, where the solution blows up "
-    "or `rhs` is not finite",
+    "or `rhs` or `diffusion` is not finite",
     control.TOO_MANY_STEPS: f"the limit of {control.MAX_STEPS:,} steps was reached at t ≈ {{t:.4g}}",
     control.EARLY_JUMP: "one of its jumps comes before t0, or at a time that is NaN",
     control.BAD_OUTPUT: "`observe` is not finite at t = {t:.4g}",

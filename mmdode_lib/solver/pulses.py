@@ -1,7 +1,8 @@
 """Keep a solver from stepping over a short pulse, which its error estimate would never see.
 
 A pulse is an exponential, a sigmoid or a kink whose argument follows time alone. Far from it the
-argument is large, so a step may take that only most of the way to zero.
+argument is large, so a step may take that only most of the way to zero, unless the next observation
+comes first.
 """
 
 from collections.abc import Sequence
@@ -28,6 +29,8 @@ def overreach(rates: Sequence[Node], x: Sequence[Node]) -> list[Node]:
     gaps = [node.args[0] - node.args[1] if node.args[1:] else node.args[0] for node in pulses]
     found = []
     for node, gap, speed in zip(pulses, gaps, tangents(gaps, {t: graph.one} | clocks), strict=True):
-        share = h / ((0.9 * abs(gap) + _WIDTHS[node.op]) / abs(speed) + 1e-7 * ahead)
-        found.append((gap * speed < 0).then("where", share.then("min", 1e3).then("pow", 5), 0))
+        away = abs(gap / speed)
+        share = h / (0.9 * away + _WIDTHS[node.op] / abs(speed) + 1e-7 * ahead + 1e-12 * abs(t))
+        ratio = (1.001 * away < ahead).then("where", share.then("min", 1e3).then("pow", 5), 0)
+        found.append((gap * speed < 0).then("where", ratio, 0))
     return [(ratio < 1e300).then("where", ratio, 0) for ratio in found if ratio is not graph.zero]
