@@ -65,7 +65,10 @@ def _advantage(a: Evaluation, b: Evaluation) -> float:
     draws, gains, floor = a.draws, [], 0.0
     for own in a.objective, b.objective:
         objective = Objective(draws.problem.stacks, own.frames, own.kernel)
-        first, second = (Evaluation(objective, draws, each.point, "none") for each in (a, b))
+        try:
+            first, second = (Evaluation(objective, draws, each.point, "none") for each in (a, b))
+        except SolverError:  # `a` has been solved on these draws
+            return np.inf
         gains.append(_losses(second) - _losses(first))
         floor += first.resolution * objective.individuals / len(first.solved[0])  # of simulation
     gain = sum(gains)

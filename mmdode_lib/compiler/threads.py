@@ -61,9 +61,9 @@ def lead(loop: Any, board: np.ndarray, first: int, last: int, arguments: tuple) 
 
 
 @jit
-def _help(board: np.ndarray) -> None:
+def _help(board: np.ndarray, patience: int) -> None:
     idle = 0
-    while idle < _PATIENCE:
+    while idle < patience:
         if atomic("load", board, _LEFT, 0) > 0:
             atomic("add", board, _INSIDE, 1)
             if atomic("load", board, _LEFT, 0) > 0:  # now the leader cannot leave before this does
@@ -96,15 +96,16 @@ class _Crew:
     def _serve(self) -> None:
         bell = threading.Lock()
         while bell.acquire():
-            _help(self.board)
+            _help(self.board, _PATIENCE)
             self._asleep.append(bell)
 
 
 @cache
 def _crew(process: int) -> _Crew:
     """Threads do not survive a fork."""
-    _help(_Crew().board)  # compiled here, so that no helper is compiling when Python exits
-    return _Crew()
+    crew = _Crew()
+    _help(crew.board, 0)  # compiled here, so that no helper is compiling when Python exits
+    return crew
 
 
 @lru_cache(maxsize=1024)
