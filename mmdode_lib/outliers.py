@@ -28,7 +28,8 @@ def without_outliers(draws: Draws, point: Point, frames: list[Frame]) -> list[St
         own, rows = (((x - centre) ** 2).sum(2) for x in (simulated, frame.apply(stack.rows)))
         rank = int(0.99 * own.shape[1])
         edge = np.partition(own, rank, axis=1)[:, rank, None]
-        edge = np.maximum(edge, edge.mean()) + 1e-300
+        # A spread that was fitted to few individuals may be far too small.
+        edge = np.maximum(edge, edge.mean()) * (1 + 12 / total) + 1e-300
         expected += (own > _OUTSIDE * edge).mean(1) @ stack.counts.sum(1)
         reaches.append(rows / edge * stack.counts)
     slips = None
