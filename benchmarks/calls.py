@@ -2,6 +2,7 @@
 
 import _thread
 import io
+import signal
 import subprocess
 import sys
 import tempfile
@@ -123,6 +124,7 @@ def waiting() -> None:
 
 def interrupting() -> None:
     """The wait after Ctrl-C, one second into a long call."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     case = problems.schnakenberg()
     spring = md.Model(lambda t, x, p: (x[1], -(p.w**2) * x[0]), lambda p, draw: (1, 0), {"w": 1.0})
     spring.simulate([1.0], 100_000)

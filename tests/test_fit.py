@@ -1,6 +1,7 @@
 """`fit` and its result, as a user meets them."""
 
 import _thread
+import signal
 import threading
 
 import joblib
@@ -168,6 +169,7 @@ def test_f5_the_default_method_can_be_interrupted_too(decay):
 
 
 def test_f5_an_interrupted_fit_can_be_recovered(decay):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     model, y, times = decay
 
     def step_size(step):
