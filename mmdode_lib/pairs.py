@@ -87,7 +87,7 @@ def _compile(kernel: Kernel, gradients: bool, moving: bool) -> Program:
     """One source against a tile of targets. With a = ‖y‖² and c = ⟨y, z⟩, ∇k = 2 kₐ y + k꜀ z."""
     tracer = Tracer()
     graph = tracer.graph
-    with tracer.recording():
+    with tracer.recording(torch.device("cpu")):
         squared, inner = (tracer.input(name, torch.ones(())) for name in ("squared", "inner"))
         numbers = tracer.input("number", torch.tensor(kernel.numbers))
         (k,) = tracer.nodes(kernel.formula(squared, inner, numbers))

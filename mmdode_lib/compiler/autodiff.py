@@ -52,7 +52,7 @@ _PARTIALS: dict[str, tuple[Callable[..., Any], ...]] = {
 }
 
 
-def _chain(node: Node, position: int, seed: Node) -> Node:
+def chain(node: Node, position: int, seed: Node) -> Node:
     """`seed` times the derivative of `node` in its argument at `position`."""
     if node.op == "where" and position:
         return node.args[0].then("where", *((seed, 0) if position == 1 else (0, seed)))
@@ -65,7 +65,7 @@ def tangents(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node]:
     """Forward mode: the change in `outputs` when each key of `seeds` changes by its value."""
     change = dict(seeds)
     for node in ancestors(outputs):
-        terms = [_chain(node, i, change[arg]) for i, arg in enumerate(node.args) if arg in change]
+        terms = [chain(node, i, change[arg]) for i, arg in enumerate(node.args) if arg in change]
         if terms and (total := node.graph.total(terms)) is not node.graph.zero:
             change[node] = total
     return [change.get(node, node.graph.zero) for node in outputs]
@@ -85,7 +85,7 @@ def cotangents(seeds: Iterable[tuple[Node, Node]], inputs: Sequence[Node]) -> li
         weight = weights.get(node, node.graph.zero)
         for position, arg in enumerate(node.args):
             if arg in active and weight is not node.graph.zero:
-                term = _chain(node, position, weight)
+                term = chain(node, position, weight)
                 if node in guarded and node.op not in ("add", "sub", "neg", "where"):
                     term = _unless_zero(weight, term)
                 weights[arg] = weights.get(arg, node.graph.zero) + term

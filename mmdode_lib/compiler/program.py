@@ -10,10 +10,9 @@ from numba.extending import get_cython_function_address
 from .graph import Node, ancestors, dependents, named
 from .instructions import LANES, Body
 
-# LLVM's time grows faster than the length of a function, so a long one is cut into pieces
-# that pass values through scratch memory.
-_PIECE = 600
-_LONG = {"exp": 25, "tanh": 30, "log": 25, "pow": 60}
+# LLVM's time grows faster than the length of a function, and its use of registers gets worse. So
+# a function of over _WHOLE operations is cut into pieces, which pass values through scratch memory.
+_WHOLE, _PIECE = 600, 250
 
 
 class Place(NamedTuple):
@@ -128,15 +127,9 @@ class Program:
 
 
 def _cut(nodes: list[Node]) -> list[list[Node]]:
-    pieces: list[list[Node]] = [[]]
-    length = 0
-    for node in nodes:
-        if length > _PIECE:
-            pieces.append([])
-            length = 0
-        pieces[-1].append(node)
-        length += _LONG.get(node.op, 1)
-    return pieces
+    if len(nodes) <= _WHOLE:
+        return [nodes]
+    return [nodes[first : first + _PIECE] for first in range(0, len(nodes), _PIECE)]
 
 
 @lru_cache(maxsize=64)

@@ -7,7 +7,6 @@ node for each number, and a tensor reads it through its own strides. Views and a
 slices therefore need no rules.
 """
 
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -21,10 +20,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from . import lowering
 from .graph import Graph, Node
+from .torch_state import running_user_code
 
 MAX_NODES = 40_000
 _SMALL = 256  # operations that are still recorded once a model cannot be compiled
-_LOCK = threading.RLock()
 _BRANCH = (
     "a Python `if`, `and`, `or`, `max` or `min` tests a state, time or parameter, and only one "
     "branch would be followed. Use torch.where, torch.maximum, torch.minimum or torch.clamp."
@@ -33,18 +32,6 @@ _NUMBER = (
     "a tensor is turned into a Python or NumPy number, which loses its derivative. Use the torch "
     "function instead: torch.exp for math.exp or np.exp, torch.stack for torch.tensor or np.array."
 )
-
-
-@contextmanager
-def in_float64() -> Iterator[None]:
-    """Make the tensors that a user's function creates, such as ``torch.zeros(2)``, float64."""
-    with _LOCK:
-        before = torch.get_default_dtype()
-        torch.set_default_dtype(torch.float64)
-        try:
-            yield
-        finally:
-            torch.set_default_dtype(before)
 
 
 class Tracer(TorchDispatchMode):
@@ -64,8 +51,8 @@ class Tracer(TorchDispatchMode):
         return False  # or the first traced operation spends seconds importing torch._dynamo
 
     @contextmanager
-    def recording(self) -> Iterator[None]:
-        with in_float64(), torch.inference_mode(False), torch.no_grad(), _Guard(self), self:
+    def recording(self, device: torch.device) -> Iterator[None]:
+        with running_user_code(device), torch.no_grad(), _Guard(self), self:
             yield
 
     def input(self, name: str, like: torch.Tensor) -> torch.Tensor:
@@ -163,10 +150,8 @@ class Tracer(TorchDispatchMode):
     def _lower(self, func: Any, name: str, args: Any, kwargs: Any, result: Any) -> Any:
         if not isinstance(result, torch.Tensor) or "out" in kwargs or result.is_complex():
             raise NotImplementedError
-        if result.device.type != "cpu":
+        if not result.is_cpu:
             self.obstacle = self.obstacle or f"it runs on {result.device.type}"
-            if name in lowering.MOVES:
-                raise NotImplementedError
         work = result.numel()
         if name in ("mm", "addmm", "mv", "addmv"):  # the zeros of a matrix cost next to nothing
             work = max(t.numel() for t in args[-2:]) // 25
@@ -175,10 +160,10 @@ class Tracer(TorchDispatchMode):
                 work = 2 * min(used[0] // len(args[-2]), used[1] * len(args[-2]) // result.numel())
         if len(self.graph.nodes) + work > MAX_NODES:
             self.obstacle = self.obstacle or f"it has more than {MAX_NODES:,} scalar operations"
+        if name in lowering.MOVES:  # these make no new node
+            return self._move(func, name, args, kwargs)
         if self.obstacle and work > _SMALL:
             raise NotImplementedError
-        if name in lowering.MOVES:
-            return self._move(func, name, args, kwargs)
         exact = name != "_to_copy" or result.is_floating_point() or args[0].dtype == torch.bool
         if name not in self._rules or not exact:
             raise NotImplementedError
@@ -196,9 +181,13 @@ class Tracer(TorchDispatchMode):
         if name == "constant_pad_nd" and len(args) > 2:
             args[2] = self.graph.const(args[2]).index
         selector = {"index": 1, "index_put": 1, "index_select": 2, "gather": 2}.get(name)
+
+        def indices(tensor: torch.Tensor) -> torch.Tensor:
+            return torch.tensor(self._indices(tensor), device=tensor.device)
+
         for i, arg in enumerate(args):
             if i != selector:
-                args[i] = tree_map_only(torch.Tensor, lambda t: torch.tensor(self._indices(t)), arg)
+                args[i] = tree_map_only(torch.Tensor, indices, arg)
             elif any(map(self.follows, tree_leaves(arg))):
                 raise NotImplementedError("it indexes a tensor by a state or a parameter")
         return [self.graph.nodes[i] for i in func(*args, **kwargs).reshape(-1).tolist()]

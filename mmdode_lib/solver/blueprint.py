@@ -14,8 +14,10 @@ from ..compiler.smoothness import is_continuous
 from ..compiler.trace import Tracer
 from ..draws import Draw
 from ..individual import Equations, Names
+from .control import MAX_FORCED_STEPS, MAX_STEPS
 
 _MOST_WEIGHTS = 1500  # beyond this, PyTorch's matrix products beat scalar code
+_FEWEST_FORCED_STEPS = 32  # so that a polynomial in t, which has no switch, is sampled all along
 _HINTS = {
     "float.*double|double.*float": ". Models run in float64, so call .double() on a tensor from outside.",
     "bitwise_xor": ". A power is written x**2.",
@@ -62,7 +64,10 @@ class Blueprint:
             return lambda count: tracer.input(name, torch.full((count,), 0.3, dtype=torch.float64))
 
         self.once, self.each_time = Draw(source("u")), Draw(source("e"))
-        with tracer.recording(), torch.device(self.device):
+        large = equations.space.weights.sum() > _MOST_WEIGHTS
+        if large and not (equations.jumps or equations.diffusion):
+            tracer.obstacle = f"its networks have over {_MOST_WEIGHTS:,} weights"
+        with tracer.recording(self.device):
             known = equations.parameters(tracer.input("theta", theta))
             facts = given.named(source("given")(given.size))
             if clash := known.keys() & facts.keys():
@@ -89,7 +94,9 @@ class Blueprint:
                 "`rhs` or `diffusion` switches abruptly at a value of t, and a solver can step over "
                 "such a switch. Make the switch a state with rate 0, and change it in `jumps`."
             )
-        self.autonomous = self.graph.leaf("t") not in ancestors(self._varying)
+        forced = self.graph.leaf("t") in ancestors(self._varying)
+        self.fewest_steps = _FEWEST_FORCED_STEPS if forced else 1
+        self.most_steps = MAX_FORCED_STEPS if forced else MAX_STEPS
         self.wiener, root = 0, self.graph.leaf("root")  # 1/√h
         ramp = 2 * 5**0.5 * root * root * (self.graph.leaf("middle") - self.graph.leaf("t"))
         for i, g in enumerate(noise):
@@ -98,9 +105,6 @@ class Blueprint:
                 level, slope = (root * self.graph.leaf("w", 2 * self.wiener + j) for j in (0, 1))
                 self.field[i] += g * (level + ramp * slope) - 0.5 * correction
                 self.wiener += 1
-        weights = equations.space.weights.sum()
-        if weights > _MOST_WEIGHTS and not (self.jumps or self.wiener):
-            self.obstacle = f"its networks have over {_MOST_WEIGHTS:,} weights"
         self.outputs = [*self.start, *self.field, *self.observed, *sum(self.jumps, [])]
         used = named(ancestors(self.outputs), "given")
         self.uses_doses = any(leaf.value[1] >= len(given.covariates) for leaf in used)
@@ -112,7 +116,7 @@ class Blueprint:
             tuple((n.index, n.op, n.value, *[a.index for a in n.args]) for n in order),
             tuple(n.index for n in self.outputs),
             (len(self.start), len(self.observed), self.once.count, self.each_time.count),
-            (self.autonomous, self.equations.space.size, self.equations.t0, self.given),
+            (self.fewest_steps, self.equations.space.size, self.equations.t0, self.given),
         )
 
     def sample(self, theta: np.ndarray, given: np.ndarray, t: float) -> np.ndarray:

@@ -14,6 +14,7 @@ from .batch import Batch
 from .blueprint import Blueprint
 from .engine import Adjoint, Engine, Options, normalised, probe, raise_failure
 from .maps import Maps
+from .tolerances import FLOOR, UNDERFLOW
 
 _COMPILING = threading.Lock()
 _NO3, _NO4 = np.empty((0, 0, 0)), np.empty((0, 0, 0, 0))
@@ -23,7 +24,8 @@ _TAPE_NUMBERS = 2**22  # kept for the adjoint; a block whose steps do not fit is
 class Compiled(Engine):
     def __init__(self, blueprint: Blueprint, active: np.ndarray) -> None:
         self._maps = maps = Maps(blueprint, active)
-        self._autonomous, self._longest = blueprint.autonomous, 0
+        self._fewest_steps, self._most_steps = blueprint.fewest_steps, blueprint.most_steps
+        self._longest = 0
         self._t0, self._outputs = blueprint.equations.t0, len(blueprint.observed)
         self._shape = maps.states, self._outputs, maps.rows, maps.live, len(blueprint.jumps)
         self._kinds = [driver.SETUP, driver.EXPLICIT, driver.OBSERVE]
@@ -77,8 +79,9 @@ class Compiled(Engine):
     ) -> Callable[..., np.ndarray]:  # fmt: skip
         """A function from the driver's last four arguments to its report."""
         blocks = -(-len(batch.inputs) // LANES)
-        settings = np.empty(2 + self._maps.states)
-        settings[0], settings[1], settings[2:] = self._t0, options.rtol, options.atol + 1e-290
+        settings = np.empty(3 + self._maps.states)
+        settings[:3], settings[3:] = (self._t0, options.rtol, FLOOR), options.atol + UNDERFLOW
+        steps = max(self._fewest_steps, options.fewest_steps), self._most_steps
         report = np.zeros((len(batch.inputs), 2))
         lengths = np.zeros(blocks, np.int64)
         kept = np.empty((blocks, tape)), lengths, report
@@ -86,7 +89,7 @@ class Compiled(Engine):
         def run(y: np.ndarray, dy: np.ndarray, weights: np.ndarray, into: np.ndarray) -> np.ndarray:
             for stiff in (variants, True) in self._code, True:
                 code, scratch = self._addresses(variants, stiff)
-                sizes = np.array([*self._shape, scratch, options.strict, self._autonomous])
+                sizes = np.array([*self._shape, scratch, options.strict, *steps])
                 kind = id(code), dy.shape[1], weights.shape[1], batch.w.shape[1], batch.times[0, -1]
                 status = spread(
                     driver.run, blocks, kind, code, sizes, settings, theta, directions, *batch,

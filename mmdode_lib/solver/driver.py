@@ -13,7 +13,7 @@ from ..compiler.instructions import LANES
 from ..compiler.native import address, aligned, borrowing, call, inline, jit, keep
 from ..compiler.threads import lead, stop, take
 from . import control
-from .control import AHEAD, CAUSE, CHOSEN, DUE, END, MIDDLE, NOW, ROOT, RTOL, STEPS, UNDO, WISH
+from .control import AHEAD, CAUSE, CHOSEN, DUE, END, MIDDLE, NOW, ROOT, UNDO, WISH
 
 SETUP, EXPLICIT, IMPLICIT, JUMP, OBSERVE = range(5)
 TAPE_ROWS = 6  # of an entry after its state: four controls, each lane's jump, and where it belongs
@@ -29,7 +29,8 @@ class Shape(NamedTuple):
     jumps: int
     scratch: int
     give_up: int  # stop at the first failure
-    autonomous: int
+    fewest_steps: int  # from t0 to the last time
+    most_steps: int
 
 
 @inline
@@ -80,11 +81,14 @@ def _blocks(
 ) -> None:  # fmt: skip
     """Solve blocks, filling whichever of `y`, `dy` and `gradient` is not empty.
 
-    `code` is (forward or adjoint, map, phase), and `settings` is t0, rtol and each state's atol.
-    `report` gets the cause and time of each individual's failure. A block with an entry in `lengths`
-    has been solved, and is solved again only if its steps did not fit on its row of `tapes`.
+    `code` is (forward or adjoint, map, phase), and `settings` is t0, rtol, the floor of depots and
+    each state's atol. `report` gets the cause and time of each individual's failure. A block with
+    an entry in `lengths` has been solved, and is solved again only if its steps did not fit on its
+    row of `tapes`.
     """
-    shape = Shape(sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], sizes[5], sizes[6], sizes[7])
+    shape = Shape(
+        sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], sizes[5], sizes[6], sizes[7], sizes[8]
+    )
     d, columns = shape.states, max(len(directions), weights.shape[1])
     work = (
         aligned(2 * (1 + columns) * (d + shape.outputs) * LANES),
@@ -102,13 +106,15 @@ def _blocks(
         begin, tape, length, status = block * LANES, tapes[block], lengths[block], DONE
         design = begin // (len(inputs) // len(times))
         _load(work[4], 0, inputs, begin, 0)
+        floor = settings[2]
         while not length or (len(gradient) and length > len(tape)):
             if len(gradient):
                 tape = spare = spare if length <= len(spare) else np.empty(2 * length)
             status, length = _forward(
-                begin, code[0], shape, settings, theta, directions, times[design], pieces[design],
-                e, w, y, dy, report, work, tape,
+                begin, code[0], shape, settings, floor, theta, directions, times[design],
+                pieces[design], e, w, y, dy, report, work, tape,
             )  # fmt: skip
+            floor = floor if length else 0.0
         lengths[block] = 0 if status else length
         if status != DONE:
             stop(board, status)
@@ -122,29 +128,30 @@ def _blocks(
 
 @borrowing
 def _forward(
-    begin: int, code: Any, shape: Any, settings: Any, theta: Any, directions: Any, times: Any,
-    pieces: Any, e: Any, w: Any, y: Any, dy: Any, report: Any, work: Any, tape: Any,
+    begin: int, code: Any, shape: Any, settings: Any, floor: float, theta: Any, directions: Any,
+    times: Any, pieces: Any, e: Any, w: Any, y: Any, dy: Any, report: Any, work: Any, tape: Any,
 ) -> tuple[int, int]:  # fmt: skip
+    """A status and the length of the tape, which is 0 if the block must do without its `floor`."""
     x, q, dq, aux, inputs, scratch, agenda = work[:7]
     d, k, t0, span = shape.states, len(directions), settings[0], times[-1] - settings[0]
     size, one, q_size = d * LANES, (d + shape.outputs) * LANES, (d + shape.live) * LANES
     now, new, entry, length = 0, (1 + k) * one, size + TAPE_ROWS * LANES, 0
     noise = END + 2 * size
     lanes = min(LANES, len(report) - begin)
-    longest = span if shape.autonomous else span / 32  # `pulses` cannot foresee every forcing
+    longest = span / shape.fewest_steps
 
     fixed = address(theta), address(inputs), address(aux), address(q)
     first = address(directions), address(dq), address(dq)
     _apply(code[SETUP], k, fixed, first, (len(theta), 0, q_size), address(scratch))
     for i in range(size):
-        x[i], aux[END + i], aux[END + size + i] = q[i], 0.0, settings[2 + i // LANES]
+        x[i], aux[END + i], aux[END + size + i] = q[i], 0.0, settings[3 + i // LANES]
         for j in range(k):
             x[(1 + j) * one + i] = dq[j * q_size + i]
 
     t, failed, due, jump = aux[NOW:], aux[CAUSE:], aux[DUE:], aux[CHOSEN:]
+    control.begin(aux, t0, min(0.02 * span, longest), shape.most_steps, settings[1], floor)
     for lane in range(LANES):
-        t[lane], aux[WISH + lane], aux[RTOL + lane] = t0, 0.02 * span, settings[1]
-        failed[lane], aux[STEPS + lane], agenda[lane, -1] = 0.0, 0.0, np.inf
+        agenda[lane, -1] = np.inf
         for j in range(shape.jumps):
             agenda[lane, j] = q[size + (1 + j) * (1 + d) * LANES + lane]
             if not agenda[lane, j] >= t0:
@@ -187,7 +194,10 @@ def _forward(
         _apply(code[kind], k, fixed, first, (one, q_size, one), address(scratch))
 
         if kind == method:
-            undone, stiff = control.judge(aux, method == IMPLICIT, span, longest, times[-1], width)
+            implicit = method == IMPLICIT
+            undone, stiff, again = control.judge(aux, implicit, span, longest, times[-1], width)
+            if again:
+                return DONE, 0
             for lane in range(LANES if undone else 0):
                 for column in range(0, (1 + k) * one if aux[UNDO + lane] else 0, one):
                     for i in range(column + lane, column + size, LANES):

@@ -1,30 +1,47 @@
-"""The PyTorch route, on torchdiffeq, for smooth non-stiff ODEs that cannot be compiled."""
+"""The PyTorch route, for non-stiff ODEs that cannot be compiled.
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from functools import partial
+PyTorch computes the stages of the explicit method. The steps are chosen as on the compiled route,
+for each individual on their own.
+"""
+
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.func import jvp, vmap
-from torch.overrides import TorchFunctionMode
 
-from ..compiler.graph import Node, ancestors, evaluate, named
-from ..compiler.trace import in_float64
-from ..draws import Draw
+from ..compiler.graph import ancestors, dependents
+from ..compiler.torch_state import running_user_code
 from ..errors import SolverError
-from ..individual import Names
-from . import control, pulses
+from . import control
 from .batch import Batch
 from .blueprint import Blueprint
+from .cohort import Cohort
 from .engine import Adjoint, Engine, Options, normalised, probe, raise_failure
+from .referee import Referee, compile_assessment
+from .steppers import tsit5_error, tsit5_stages
+from .tolerances import FLOOR
 
-MAX_STEPS = 2_000  # between two observations
+MAX_STEPS = 10_000  # between two observations
 _CHECKPOINT_EVERY = 16  # steps
-_CHUNK = 1024  # individuals that share their steps
+_CHUNK = 1024  # individuals in one cohort
+_SCANNED_TIMES = 2**13
+
+
+class _Stretch(NamedTuple):
+    """A few steps that the adjoint takes again, and the observation that follows them, if any."""
+
+    start: Tensor  # the states, without sensitivities
+    steps: list[tuple[Tensor, Tensor]]  # t and h of each individual; h is 0 where it was rejected
+    observation: int | None
+
+
+class _Solution(NamedTuple):
+    observed: Tensor  # (individuals, 1 + directions, times, outputs)
+    report: np.ndarray  # (individuals, 2): the cause of a failure or 0, and its time
+    stretches: list[_Stretch]
 
 
 class Eager(Engine):
@@ -36,10 +53,10 @@ class Eager(Engine):
             )
         blueprint.differentiated(active)
         self._blueprint, self._active = blueprint, active
-        self._pulses = pulses.overreach(
-            blueprint.field, blueprint.graph.leaves("x", len(blueprint.start))
-        )
-        self._tensor = partial(torch.as_tensor, dtype=torch.float64, device=blueprint.device)
+        self._assessment = compile_assessment(blueprint)
+        order = ancestors(blueprint.field)
+        timed = dependents(order, [blueprint.graph.leaf("t")])
+        self._hides_an_input = any(node.op == "opaque" for node in timed)
 
     def solve(
         self, theta: np.ndarray, batch: Batch, directions: np.ndarray, options: Options
@@ -56,267 +73,159 @@ class Eager(Engine):
         def adjoint(weights: np.ndarray | None) -> np.ndarray:
             assert weights is not None
             total = np.zeros(len(theta))
-            with _running(self._blueprint.device):
-                for rows, cohort, trajectory in solved:
-                    total += cohort.gradient(trajectory, self._tensor(weights[rows])).cpu().numpy()
+            with running_user_code(self._blueprint.device):
+                for rows, cohort, solution in solved:
+                    total += _gradient(cohort, solution, self._tensor(weights[rows]))
             return total * self._active
 
         return found[:, 0].copy(), adjoint
 
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, dtype=torch.float64, device=self._blueprint.device)
+
     def _observe(
         self, theta: np.ndarray, batch: Batch, directions: np.ndarray, options: Options
-    ) -> tuple[np.ndarray, list[tuple[slice, "_Cohort", "_Trajectory"]]]:
+    ) -> tuple[np.ndarray, list[tuple[slice, Cohort, _Solution]]]:
         n, outputs, solved = len(batch.inputs), len(self._blueprint.observed), []
         found = np.zeros((n, 1 + len(directions), batch.times.shape[1], outputs))
-        found[:, 0] = np.nan
-
-        def fill(cohort: _Cohort, rows: slice) -> None:
-            trajectory = cohort.trajectory()
-            seen = cohort.observations(trajectory.checkpoints)
-            if not (finite := seen.isfinite().all(3).all(1).all(0)).all():
-                raise _Failure(control.BAD_OUTPUT, float(cohort.times[~finite][0]))
-            found[rows] = seen.cpu().numpy()
-            states = {t: z[:1].clone() for t, z in trajectory.checkpoints.items()}
-            solved.append((rows, cohort, trajectory._replace(checkpoints=states)))
-
-        with torch.no_grad():
-            self._each_cohort(fill, theta, batch, directions, options)
+        report = np.zeros((n, 2))
+        for rows, times in _cohorts(batch):
+            with running_user_code(self._blueprint.device), torch.no_grad():
+                arrays = theta, directions, batch.inputs[rows, 0], batch.e[rows], times
+                cohort = Cohort(self._blueprint, *map(self._tensor, arrays))
+                longest = self._longest_step(cohort, options)
+                solution = self._integrate(cohort, options, longest, FLOOR)
+            found[rows], report[rows] = solution.observed.cpu().numpy(), solution.report
+            solved.append((rows, cohort, solution))
+            if options.strict:
+                raise_failure(report)
+        failed = report[:, 0] > 0
+        found[failed, 0], found[failed, 1:] = np.nan, 0.0
         return found, solved
 
-    def _each_cohort(
-        self, work: Callable[..., None], theta: np.ndarray, batch: Batch, directions: np.ndarray,
-        options: Options,
-    ) -> None:  # fmt: skip
-        """A cohort that fails is halved until the individuals at fault stand alone."""
-        n = len(batch.inputs)
-        each = n // len(batch.times)
-        cuts = sorted({*range(0, n, each), *range(0, n, _CHUNK), n})
-        pending = [slice(*pair) for pair in pairwise(cuts)][::-1]
-        while pending:
-            rows = pending.pop()
-            arrays = (
-                theta,
-                directions,
-                batch.inputs[rows, 0],
-                batch.e[rows],
-                batch.times[rows.start // each],
-            )
-            try:
-                with _running(self._blueprint.device):
-                    work(
-                        _Cohort(self._blueprint, self._pulses, options, *map(self._tensor, arrays)),
-                        rows,
-                    )
-            except _Failure as failure:
-                cause, time = failure.args
-                if cause == control.TOO_MANY_STEPS:
-                    raise SolverError(
-                        f"The model needs over {MAX_STEPS:,} steps at t ≈ {time:.4g}, so it is "
-                        "probably stiff. A stiff model needs the compiled solver, which cannot "
-                        f"take this one: {self._blueprint.obstacle}."
-                    ) from None
-                middle = (rows.start + rows.stop) // 2
-                if middle > rows.start:
-                    pending += [slice(middle, rows.stop), slice(rows.start, middle)]
-                elif options.strict:
-                    raise_failure(np.outer(np.arange(n) == middle, failure.args))
+    def _longest_step(self, cohort: Cohort, options: Options) -> float:
+        t0, last = self._blueprint.equations.t0, float(cohort.times[-1])
+        steps = max(self._blueprint.fewest_steps, options.fewest_steps)
+        if self._hides_an_input:
+            steps = max(steps, _steps_to_resolve_input(cohort, t0, last))
+        return (last - t0) / steps
 
+    def _integrate(
+        self, cohort: Cohort, options: Options, longest: float, floor: float
+    ) -> _Solution:
+        z, t0 = cohort.start(), self._blueprint.equations.t0
+        referee = Referee(
+            self._assessment, cohort.theta.cpu().numpy(), cohort.inputs.cpu().numpy(), z.shape[2],
+            (t0, float(cohort.times[-1])), options, longest, floor,
+        )  # fmt: skip
+        referee.fail(_not_finite(z[:1]), control.BAD_START)
+        rate = cohort.rate(z.new_full((z.shape[1], 1), t0), z)
+        observed, stretches = [], []
+        for index, end in enumerate(cohort.times.tolist()):
+            start, steps, attempts = z[:1].clone(), [], 0
+            while referee.propose(end) and not (options.strict and _any_failed(referee)):
+                t, h = (self._tensor(referee.row(row))[:, None] for row in (control.T, control.H))
+                new, new_rate, again = _attempt(cohort, referee, t, h, z, rate)
+                if again:
+                    return self._integrate(cohort, options, longest, 0.0)
+                h = self._tensor(referee.row(control.H))[:, None]
+                if h.any():
+                    z, rate = torch.where(h > 0, new, z), torch.where(h > 0, new_rate, rate)
+                    steps.append((t, h))
+                if len(steps) == _CHECKPOINT_EVERY:
+                    stretches.append(_Stretch(start, steps, None))
+                    start, steps = z[:1].clone(), []
+                if (attempts := attempts + 1) > MAX_STEPS:
+                    raise self._too_many_steps(float(t.min()))
+            stretches.append(_Stretch(start, steps, index))
+            observed.append(cohort.measure(index, z))
+            if not (options.strict and _any_failed(referee)):
+                referee.fail(_not_finite(observed[-1][:1]), control.BAD_OUTPUT)
+                referee.fail(_not_finite(observed[-1]), control.BAD_DERIVATIVE)
+        report = np.column_stack([referee.row(control.CAUSE), referee.row(control.NOW)])
+        return _Solution(torch.stack(observed, 2).transpose(0, 1), report, stretches)
 
-class _Trajectory(NamedTuple):
-    checkpoints: dict[float, Tensor]  # the system at t0, at each observation and every few steps
-    steps: list[float]  # the times at which the accepted steps begin
-
-
-class _Failure(Exception):
-    """Carries a cause from the driver's list, and a time."""
-
-
-@contextmanager
-def _running(device: torch.device) -> Iterator[None]:
-    with in_float64():
-        if device.type == "cpu":  # the device context slows down every operation
-            yield
-        else:
-            with device:
-                yield
-
-
-class _Writable(TorchFunctionMode):
-    """Gives each individual its own ``torch.zeros(n)``, since vmap cannot write into a shared one."""
-
-    def __init__(self, batched: Tensor) -> None:
-        super().__init__()
-        self.batched = batched
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        fresh = func in (torch.zeros, torch.ones, torch.empty, torch.full)
-        return result + self.batched.new_zeros((), dtype=result.dtype) if fresh else result
-
-
-def _draw_from(numbers: Tensor) -> Draw:
-    draw: Draw = Draw(lambda count: numbers[draw.count - count : draw.count])
-    return draw
-
-
-class _Cohort:
-    """Individuals solved as one system z of shape (1 + directions, individuals, states)."""
-
-    def __init__(
-        self, blueprint: Blueprint, pulses: list[Node], options: Options, theta: Tensor, directions: Tensor,
-        inputs: Tensor, e: Tensor, times: Tensor,
-    ) -> None:  # fmt: skip
-        self.blueprint, self.equations, self.options = blueprint, blueprint.equations, options
-        self.theta, self.directions, self.inputs, self.e = theta, directions, inputs, e
-        self.pulses, self._order = pulses, ancestors(pulses)
-        self.times, self.t0 = times, times.new_tensor(self.equations.t0)
-
-    def _batched(self, function: Callable[..., Tensor], theta: Tensor, *rows: Tensor) -> Tensor:
-        shared = self.equations.parameters(theta)
-
-        def one(inputs: Tensor, *own: Tensor) -> Tensor:
-            draw = _draw_from(inputs)
-            known = shared | self.blueprint.given.named(inputs[self.blueprint.once.count :])
-            with _Writable(inputs) if self.blueprint.assigns else nullcontext():
-                p = Names(known | self.equations.draw_effects(known, draw))
-                return function(p, draw, *own)
-
-        return vmap(one)(self.inputs, *rows)
-
-    def _lifted(self, function: Callable[[Tensor, Tensor], Tensor], z: Tensor) -> Tensor:
-        """`function` of theta and the state, above its changes along the directions."""
-        if not len(self.directions):
-            return function(self.theta, z[0])[None]
-        point = self.theta, z[0]
-        if len(self.directions) == 1:
-            return torch.stack(jvp(function, point, (self.directions[0], z[1])))
-        along = vmap(lambda *v: jvp(function, point, v), out_dims=(None, 0))  # type: ignore[arg-type]
-        value, changes = along(self.directions, z[1:])[:2]
-        return torch.cat([value[None], changes])
-
-    def _start(self) -> Tensor:
-        nothing = self.theta.new_zeros(1 + len(self.directions), 1)
-        return self._lifted(lambda theta, _: self._batched(self.equations.start, theta), nothing)
-
-    def _rate(self, t: Tensor, z: Tensor) -> Tensor:
-        def rate(p: Names, draw: Draw, x: Tensor) -> Tensor:
-            return self.equations.rate(t, x, p)
-
-        return self._lifted(partial(self._batched, rate), z)
-
-    def _measure(self, index: int, theta: Tensor, x: Tensor) -> Tensor:
-        def measure(p: Names, draw: Draw, x: Tensor, e: Tensor) -> Tensor:
-            return self.equations.measure(self.times[index], x, p, _draw_from(e))
-
-        return self._batched(measure, theta, x, self.e[:, index])
-
-    def _overreach(self, t: float, x: Tensor, h: float, ahead: float) -> float:
-        tables = {"theta": self.theta, "x": x.T, "u": self.inputs.T}
-        tables["given"] = self.inputs.T[self.blueprint.once.count :]
-        known: dict[Node, Any] = {
-            leaf: tables[leaf.value[0]][leaf.value[1]].cpu().numpy()
-            for leaf in named(self._order, *tables)
-        }
-        known |= zip(
-            map(self.blueprint.graph.leaf, ("t", "h", "ahead")), (t, h, ahead), strict=True
+    def _too_many_steps(self, time: float) -> SolverError:
+        return SolverError(
+            f"The model needs over {MAX_STEPS:,} steps at t ≈ {time:.4g}, so it is probably stiff. "
+            "A stiff model needs the compiled solver, which cannot take this one: "
+            f"{self._blueprint.obstacle}."
         )
-        values = evaluate(self._order, known)
-        return max((np.max(values[ratio]) for ratio in self.pulses), default=0.0)
 
-    def _advance(
-        self, z: Tensor, begin: float, end: float, atol: Tensor, into: _Trajectory
-    ) -> Tensor:
-        from torchdiffeq import odeint
 
-        before, rtol, allowed = len(into.steps), self.options.rtol / 4, atol.expand_as(z).clone()
+def _cohorts(batch: Batch) -> Iterator[tuple[slice, np.ndarray]]:
+    """Runs of individuals that have one design, with its times."""
+    n = len(batch.inputs)
+    each = n // len(batch.times)
+    for first, last in pairwise(sorted({*range(0, n, each), *range(0, n, _CHUNK), n})):
+        yield slice(first, last), batch.times[first // each]
 
-        least = 0.0
 
-        def starting(t: Tensor, state: Tensor, h: Tensor) -> None:
-            nonlocal least
-            least = self._overreach(
-                float(t), state[0], min(float(h), end - float(t)), end - float(t)
-            )
-            # As on the compiled route, a sensitivity may be as wrong as its state may be.
-            allowed[1:] = atol + rtol * state[0].abs()
+def _not_finite(z: Tensor) -> np.ndarray:
+    return ~z.isfinite().all(2).all(0).cpu().numpy()
 
-        def accepted(t: Tensor, state: Tensor, h: Tensor) -> None:
-            into.steps.append(float(t))
-            if len(into.steps) - before > MAX_STEPS:
-                raise _Failure(control.TOO_MANY_STEPS, float(t))
-            if len(into.steps) % _CHECKPOINT_EVERY == 0:
-                into.checkpoints[float(t)] = state
 
-        rate: Any = partial(self._rate)
-        rate.callback_step, rate.callback_accept_step = starting, accepted
-        stops = self.times.new_tensor([begin, end])
-        span = float(self.times[-1] - self.t0)
-        settings = {
-            "norm": lambda r: r.abs().max().nan_to_num(1e30, 1e30).clamp(min=least),
-            "first_step": min(0.05 * span, end - begin), "step_t": stops[1:],
-            "max_step": torch.inf if self.blueprint.autonomous else span / 32,
-        }  # fmt: skip
-        try:
-            return odeint(rate, z, stops, rtol=rtol, atol=allowed, options=settings)[-1]
-        except AssertionError:  # how torchdiffeq reports an underflow of the step, or infinity
-            raise _Failure(control.STALLED, max([begin, *into.steps])) from None
+def _any_failed(referee: Referee) -> bool:
+    return bool(referee.row(control.CAUSE).any())
 
-    def _replay(self, z: Tensor, marks: list[float]) -> Tensor:
-        """Take the steps between `marks` again, with no error control."""
-        from torchdiffeq import odeint
 
-        stops = self.times.new_tensor(marks)
-        settings = {
-            "norm": lambda r: r.new_zeros(()),
-            "first_step": 2 * (marks[-1] - marks[0]),
-            "ifactor": 1e30,  # torchdiffeq misses a mark unless a step would go beyond it
-            "step_t": stops[1:],
-        }
-        return odeint(self._rate, z, stops[[0, -1]], options=settings)[-1]
+def _stages(cohort: Cohort, t: Tensor, h: Tensor, z: Tensor, rate: Tensor) -> tuple[Tensor, list]:
+    points, changes = tsit5_stages(lambda t, z: [cohort.rate(t, z[0])], t, h, [z], [rate])
+    return points[-1][0], changes
 
-    def trajectory(self) -> _Trajectory:
-        z, t = self._start(), float(self.t0)
-        if not z[0].isfinite().all():
-            raise _Failure(control.BAD_START, t)
-        reach = (self.times[-1] - t) * self._rate(self.t0, z[:1].expand_as(z).clone())[0].abs()
-        scale = torch.where(z[0] != 0, z[0].abs(), 1e-2 * reach)
-        least = (
-            torch.where(scale > 0, scale, torch.inf).amin(1, keepdim=True).nan_to_num(posinf=1e-9)
-        )
-        atol = 1e-4 * self.options.rtol * torch.where(scale > 0, scale, 1e-2 * least)
-        atol, found = atol + self.theta.new_tensor(self.options.atol), _Trajectory({t: z}, [])
-        for end in self.times.tolist():
-            if end > t:
-                found.checkpoints[end] = z = self._advance(z, t, end, atol, found)
-                t = end
-        return found
 
-    def observations(self, states: dict[float, Tensor]) -> Tensor:
-        seen = [
-            self._lifted(partial(self._measure, i), states[t])
-            for i, t in enumerate(self.times.tolist())
-        ]
-        return torch.stack(seen, 2).transpose(0, 1)
+def _attempt(
+    cohort: Cohort, referee: Referee, t: Tensor, h: Tensor, z: Tensor, rate: Tensor
+) -> tuple[Tensor, Tensor, bool]:
+    """Take one step and have it judged. Returns the new z, its rate, and whether to start again."""
+    new, changes = _stages(cohort, t, h, z, rate)
+    new_rate = cohort.rate(t + h, new)
+    (error,) = tsit5_error([*changes, [h * new_rate]])
+    state = torch.stack([z[0], new[0], error[0], h * rate[0], h * new_rate[0]], 1)
+    sensitivities = torch.stack([z[1:], new[1:], error[1:]], 2).transpose(0, 1)
+    return new, new_rate, referee.judge(state.cpu().numpy(), sensitivities.cpu().numpy())
 
-    def gradient(self, trajectory: _Trajectory, weights: Tensor) -> Tensor:
-        """Backpropagate through one stretch between checkpoints at a time."""
-        states, self.directions = trajectory.checkpoints, self.directions[:0]
-        self.theta = self.theta.detach().requires_grad_()
-        marks, total = sorted(states), torch.zeros_like(self.theta)
-        adjoint = torch.zeros_like(states[marks[0]])
-        with torch.enable_grad():
-            for begin, end in reversed([*pairwise([None, *marks])]):
-                assert end is not None
-                z = states[marks[0] if begin is None else begin].clone().requires_grad_()
-                if begin is None:
-                    after = self._start()
-                else:
-                    after = self._replay(
-                        z, [*(t for t in trajectory.steps if begin <= t < end), end]
-                    )
-                cost = (after * adjoint).sum() + 0 * (z.sum() + self.theta.nan_to_num().sum())
-                for i in (self.times == end).nonzero().ravel().tolist():
-                    cost = cost + (weights[:, i] * self._measure(i, self.theta, after[0])).sum()
-                part, adjoint = torch.autograd.grad(cost, (self.theta, z))
-                total += part
-        return total
+
+def _gradient(cohort: Cohort, solution: _Solution, weights: Tensor) -> np.ndarray:
+    """Backpropagate through one stretch at a time, for the individuals that were solved."""
+    rows = torch.as_tensor(np.flatnonzero(solution.report[:, 0] == 0), device=weights.device)
+    theta = cohort.theta.clone().requires_grad_()
+    cohort, total = cohort.without_sensitivities(rows, theta), torch.zeros_like(theta)
+    if not len(rows):
+        return total.cpu().numpy()
+    adjoint = torch.zeros_like(solution.stretches[0].start[:, rows])
+    with torch.enable_grad():
+        for stretch in reversed(solution.stretches):
+            z = start = stretch.start[:, rows].requires_grad_()
+            for t, h in stretch.steps:
+                z = _stages(cohort, t[rows], h[rows], z, cohort.rate(t[rows], z))[0]
+            cost = (z * adjoint).sum()
+            if stretch.observation is not None:
+                seen = cohort.measure(stretch.observation, z)[0]
+                cost = cost + (weights[rows, stretch.observation] * seen).sum()
+            part, adjoint = torch.autograd.grad(cost, (theta, start), materialize_grads=True)
+            total += part
+        cost = (cohort.start() * adjoint).sum()
+        if cost.requires_grad:
+            total += torch.autograd.grad(cost, theta)[0]
+    return total.cpu().numpy()
+
+
+def _steps_to_resolve_input(cohort: Cohort, t0: float, last: float) -> int:
+    """How many even steps show all of an input whose switches cannot be seen, such as a table.
+
+    The first individual's rates are scanned over time, at a fixed state. The grid is halved until
+    straight lines between its points miss the rates by less than a tenth of their range.
+    """
+    rows = torch.zeros(_SCANNED_TIMES + 1, dtype=torch.int64, device=cohort.theta.device)
+    copies = cohort.without_sensitivities(rows, cohort.theta)
+    z = copies.start()
+    times = np.linspace(t0, last, len(rows))
+    z = torch.where(z == 0, 1.0, z)  # an input may multiply a state
+    rates = np.nan_to_num(copies.rate(z.new_tensor(times[:, None]), z)[0].cpu().numpy().T)
+    stride = _SCANNED_TIMES
+    for rate in rates[np.ptp(rates, axis=1) > 1e-9 * abs(rates).max(1)]:
+        allowed = 0.1 * np.ptp(rate)
+        while abs(np.interp(times, times[::stride], rate[::stride]) - rate).max() > allowed:
+            stride //= 2
+    return _SCANNED_TIMES // stride

@@ -15,7 +15,8 @@ _CAUSES = {
     control.BAD_START: "its initial state is not finite",
     control.STALLED: "the step length fell to nothing at t ≈ {t:.4g}, where the solution blows up "
     "or `rhs` or `diffusion` is not finite",
-    control.TOO_MANY_STEPS: f"the limit of {control.MAX_STEPS:,} steps was reached at t ≈ {{t:.4g}}",
+    control.TOO_MANY_STEPS: f"the limit of {control.MAX_STEPS:,} steps, or "
+    f"{control.MAX_FORCED_STEPS:,} with an input in time, was reached at t ≈ {{t:.4g}}",
     control.EARLY_JUMP: "one of its jumps comes before t0, or at a time that is NaN",
     control.BAD_OUTPUT: "`observe` is not finite at t = {t:.4g}",
     control.BAD_DERIVATIVE: "its derivative in the parameters is not finite at t ≈ {t:.4g}",
@@ -24,8 +25,9 @@ _CAUSES = {
 
 class Options(NamedTuple):
     rtol: float = 1e-6
-    atol: float | np.ndarray = 0.0  # added to a floor that follows each state's own scale
+    atol: float | np.ndarray = 0.0
     strict: bool = True  # raise at a failure, instead of filling that row with NaN
+    fewest_steps: int = 1  # from t0 to the last time
 
 
 # From weights (n, times, outputs) to the gradient in theta of the sum of weights · observations.

@@ -5,7 +5,6 @@ Derivatives are those of the maps themselves, so both gradient paths follow from
 """
 
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 
@@ -13,9 +12,11 @@ from ..compiler.autodiff import cotangents, tangents
 from ..compiler.graph import Node, ancestors, dependents, named, substitute
 from ..compiler.instructions import LANES
 from ..compiler.program import Place, Program
-from . import pulses, steppers
+from . import steppers
+from .assessment import Assessment, control_places
 from .blueprint import Blueprint
 from .control import CONTROLS, END
+from .dependence import Dependence
 from .driver import EXPLICIT, IMPLICIT, JUMP, SETUP
 
 
@@ -46,16 +47,11 @@ class Maps:
         outputs = substitute(outputs, dict(zip(still, self.q[len(jumps) :], strict=True)))
         self.rates, self.observed = outputs[:states], outputs[states:]
 
-        self.places = {name: Place(2, row) for row, name in enumerate(CONTROLS)}
-        row = END // LANES
-        for name, count in (
-            ("peak", states),
-            ("atol", states),
-            ("w", 2 * blueprint.wiener),
-            ("e", 0),
-        ):
-            self.places[name] = Place(2, row)
-            row += count
+        self.dependence = Dependence(self.rates, self.x)
+
+        noise = END // LANES + 2 * states
+        self.places = control_places(2, states)
+        self.places |= {"w": Place(2, noise), "e": Place(2, noise + 2 * blueprint.wiener)}
         self.places |= {name: Place(i) for i, name in enumerate("x q _ out dx dq dout".split())}
         self.places |= {"theta": Place(0, shared=True), "dtheta": Place(4, shared=True)}
         self.places |= {"u": Place(1), "given": Place(1, blueprint.once.count)}
@@ -90,31 +86,17 @@ class Maps:
 
         once: dict[str, Sequence[Node]] = {"out": out}
         if step:
-            tolerances, once["peak"] = self._tolerances(step)
-            weights = [1 / tolerance for tolerance in tolerances]
-            ratios = [
-                abs(e) * w + (n - n) for e, w, n in zip(step.error, weights, out, strict=True)
-            ]
-            once |= {
-                "ratio": [_largest(ratios + pulses.overreach(self.rates, self.x))],
-                "stiffness": [step.stiffness(weights)],
-            }
+            assessment = Assessment(self.dependence, self.observed, step)
+            once |= assessment.of_state()
         if variant == "value":
             return Program(self.places, once)
 
         inputs = self.active if kind == SETUP else self.x + live
         change = {n: graph.leaf("d" + n.value[0], n.value[1]) for n in inputs}
-        each = {"dout": tangents(carried, change)}
+        each: dict[str, Sequence[Node]] = {"dout": tangents(carried, change)}
         if step:
-            # A sensitivity far above its state's size is a passing spike, as in a relaxation
-            # oscillation. Its error would outlive it, so it is held up to 1,000 times tighter.
-            half, ratios = 0.5 * graph.leaf("rtol"), []
-            for i, error in enumerate(tangents(step.error, change)):
-                size = abs(each["dout"][i]) + abs(change[self.x[i]])
-                usual = size.then("min", 60 * once["peak"][i].then("max", abs(out[i])))
-                allowed = (half * usual).then("max", (1e-3 * half + 1e-14) * size)
-                ratios.append(abs(error) / (tolerances[i] + allowed))
-            each["worst"] = [_largest([*ratios, graph.leaf("worst")])]
+            before = [change[x] for x in self.x]
+            each |= assessment.of_sensitivity(before, each["dout"], tangents(step.error, change))
         return Program(self.places, once, each, ["dtheta", "dx", "dq", "worst"])
 
     def _jump(self) -> list[Node]:
@@ -124,37 +106,3 @@ class Maps:
         gaps = (old - new for old, new in zip(self.rates, self.field(self.t, after), strict=True))
         finite = ((gap - gap).then("eq", 0).then("where", gap, 0).then("hold") for gap in gaps)
         return [x + gap * (time - time.then("hold")) for x, gap in zip(after, finite, strict=True)]
-
-    def _tolerances(self, step: steppers.Step) -> tuple[list[Node], list[Node]]:
-        """The error allowed in each state, which follows its own scale, and its peak so far."""
-        graph = self.graph
-        h, rtol = graph.leaf("h"), graph.leaf("rtol")
-        peaks = [graph.leaf("peak", i).then("max", abs(x)) for i, x in enumerate(self.x)]
-        sizes = [abs(x) for x in step.state]
-        # A state that leaves zero like t⁵ has the same relative error at any step length, so it
-        # is forgiven more as the step shrinks against the time ahead to the next observation.
-        shortness = 1e-4 * graph.leaf("ahead") / (h + 1e-50 * graph.leaf("ahead"))
-        mercy = shortness * shortness
-        grace = 1e-10 * mercy * graph.total(sizes)
-        tolerances = []
-        for i, rounding in enumerate(_magnitudes(self.rates)):
-            first = sizes[i].then("eq", 0).then("where", grace, grace.then("min", sizes[i] * mercy))
-            floor = peaks[i].then("eq", 0).then("where", first, 1e-4 * rtol * peaks[i])
-            relative = 0.5 * rtol * (abs(self.x[i]) + sizes[i])
-            tolerances.append(relative + floor + (1e-14 * h) * rounding + graph.leaf("atol", i))
-        return tolerances, peaks
-
-
-def _largest(nodes: Sequence[Node]) -> Node:
-    return reduce(lambda a, b: a.then("max", b), nodes)
-
-
-def _magnitudes(outputs: Sequence[Node]) -> list[Node]:
-    """What each output would be if none of its terms cancelled: the scale of its rounding."""
-    size: dict[Node, Node] = {}
-    for node in ancestors(outputs):
-        if node.op in ("add", "sub", "mul"):
-            size[node] = size[node.args[0]].then(node.op.replace("sub", "add"), size[node.args[1]])
-        else:
-            size[node] = size[node.args[0]] if node.op == "neg" else abs(node)
-    return [size[node] for node in outputs]

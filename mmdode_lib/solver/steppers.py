@@ -1,7 +1,7 @@
 """One step of each method, as nodes. A step of length zero changes nothing."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..compiler.autodiff import jacobian, tangents
 from ..compiler.graph import Node
@@ -43,26 +43,54 @@ _RODAS4 = (
      (8.083246795921522, -7.981132988064893, -31.52159432874371, 16.31930543123136,
       -6.058818238834054)),
 )  # fmt: skip
+# Its dense output is x + s Δ + s (1 − s)(b₀ + s b₁) for s from 0 to 1. These rows give b₀ and b₁.
+_RODAS4_DENSE = (
+    (10.12623508344586, -7.487995877610167, -34.80091861555747, -7.992771707568823,
+     1.025137723295662),
+    (-0.6762803392801253, 6.087714651680015, 16.43084320892478, 24.76722511418386,
+     -6.594389125716872),
+)  # fmt: skip
 
 
 class Step(NamedTuple):
+    """The new `state`, its estimated `error`, and h · dx/dt at both ends of the step."""
+
     state: list[Node]
     error: list[Node]
+    start_slope: list[Node]
+    end_slope: list[Node]
     stiffness: Callable[[list[Node]], Node]  # h · spectral radius, given a weight for each state
 
 
-def _combine(x: Sequence[Node], weights: Sequence[float], rows: list[list[Node]]) -> list[Node]:
+def _combine(x: Sequence[Any], weights: Sequence[float], rows: list[list[Any]]) -> list[Any]:
     pairs = list(zip(weights, rows, strict=True))
     return [sum((weight * row[i] for weight, row in pairs), first) for i, first in enumerate(x)]
+
+
+def tsit5_stages(
+    field: Callable[..., list], t: Any, h: Any, x: list, rates: list
+) -> tuple[list[list], list[list]]:
+    """Tsitouras's seven points, of which the last is the new state, and h · f at the first six.
+
+    `rates` is f at `x`. This is plain arithmetic, which serves nodes and tensors alike.
+    """
+    points, changes = [x], [[h * f for f in rates]]
+    for row in _TSIT5[:-1]:
+        points.append(_combine(x, row, changes))
+        changes.append([h * f for f in field(t + round(sum(row), 14) * h, points[-1])])
+    return [*points, _combine(x, _TSIT5[-1], changes)], changes
+
+
+def tsit5_error(changes: list[list]) -> list:
+    """The difference between the orders 5 and 4, from h · f at all seven points."""
+    return _combine([0.0] * len(changes[0]), _TSIT5_ERROR, changes)
 
 
 def explicit(field: Field, t: Node, h: Node, x: list[Node]) -> Step:
     """Tsitouras's Runge–Kutta pair of orders 5 and 4."""
     graph = t.graph
-    points, changes = [x], [[h * f for f in field(t, x)]]
-    for row in _TSIT5:
-        points.append(_combine(x, row, changes))
-        changes.append([h * f for f in field(t + round(sum(row), 14) * h, points[-1])])
+    points, changes = tsit5_stages(field, t, h, x, field(t, x))
+    changes.append([h * f for f in field(t + h, points[-1])])
 
     def stiffness(weights: list[Node]) -> Node:
         # The last two stages are taken at the same time, so they differ only through the state.
@@ -72,7 +100,7 @@ def explicit(field: Field, t: Node, h: Node, x: list[Node]) -> Step:
         )
         return rise / (run + 1e-300)
 
-    return Step(points[-1], _combine([graph.zero] * len(x), _TSIT5_ERROR, changes), stiffness)
+    return Step(points[-1], tsit5_error(changes), changes[0], changes[-1], stiffness)
 
 
 def implicit(field: Field, t: Node, h: Node, x: list[Node]) -> Step:
@@ -95,7 +123,11 @@ def implicit(field: Field, t: Node, h: Node, x: list[Node]) -> Step:
         loops = (s * slopes[j].get(i, 0.0) for i, row in enumerate(slopes) for j, s in row.items())
         return h * graph.total(map(abs, loops)).then("sqrt")
 
-    return Step(_combine(point, [1.0], stages[-1:]), stages[-1], stiffness)
+    # On a stiff problem h · f magnifies the least error, so the slopes are the dense output's.
+    change = _combine(stages[-1], [*_LAST, 1.0], stages[:-1])
+    first, second = (_combine([graph.zero] * len(x), row, stages[:-1]) for row in _RODAS4_DENSE)
+    slopes_at_ends = _combine(change, [1.0], [first]), _combine(change, [-1, -1], [first, second])
+    return Step(_combine(point, [1.0], stages[-1:]), stages[-1], *slopes_at_ends, stiffness)
 
 
 def _factor(matrix: list[dict[int, Node]]) -> Callable[[list[Node]], list[Node]]:
