@@ -23,6 +23,8 @@ from .result import Fit, Trail
 from .runs import Run, Watch, fitting_conditions, share
 from .scores import SCRAMBLES
 from .search import scattered
+from .solver.engine import TIGHTEST, Options
+from .solver_check import NEGLIGIBLE, simulation_error
 
 _MEDIAN_GAUSSIAN = Lens(Gaussian(np.sqrt(0.5)), "data")
 
@@ -42,6 +44,7 @@ def fit(
     kernel: Kernel | None = None,
     gradient: str = "auto",
     starts: int | Sequence[Mapping[str, Any]] | None = None,
+    rtol: float | None = None,
     n_jobs: int = 1,
     seed: int | None = 0,
     progress: bool | None = None,
@@ -57,6 +60,8 @@ def fit(
     gradient : "forward" (sensitivity equations), "adjoint" or "auto".
     starts : how many, scattered around `start`, or a list of dicts. The tuning-free method makes
         4 to 48 by itself, and the others make one.
+    rtol : the solver's tolerance to begin with; by default 10⁻⁶. If the solver's error would move
+        an estimate by over a tenth of a standard error, the fit tightens it and runs again.
     n_jobs : joblib's workers for the starts. The result does not depend on it.
     progress : whether to show a bar; by default, one appears after two seconds.
     callback : called with the parameters at each step. It keeps all starts in this process.
@@ -70,6 +75,9 @@ def fit(
     4.0
     """
     _check(model, data, method, kernel, gradient)
+    if not (rtol is None or 1e-14 <= rtol < 1):
+        raise ValueError(f"Need 1e-14 ≤ rtol < 1, not {rtol}.")
+    options = Options() if rtol is None else Options(float(rtol))
     rng, space = np.random.default_rng(seed), model.space
     if isinstance(starts, Sequence) and not (
         starts and all(isinstance(s, Mapping) for s in starts)
@@ -78,7 +86,7 @@ def fit(
     listed = starts if isinstance(starts, Sequence) else [{}]
     values = [space.gather({**(start or {}), **each}) for each in listed]
     points = [Point(space, theta, space.to_free(theta)) for theta in map(space.flatten, values)]
-    problem = Problem(model, data, points[0], device_of(values[0]), gradient)
+    problem = Problem(model, data, points[0], device_of(values[0]), gradient, options)
     if starts is not None and not isinstance(starts, Sequence):
         points += [
             scattered(problem, points[0], 1, rng) for _ in range(whole_number(starts, "starts") - 1)
@@ -86,21 +94,24 @@ def fit(
 
     lens = Lens(kernel) if kernel else _MEDIAN_GAUSSIAN
     name = repr(method) if method else "tuning-free natural gradient"
-    verdict: Verdict | Callable[[], Verdict]
     watch = Watch(progress, method.steps * len(points) if method else None, callback)
     try:
         with watch.watching():
-            if method or space.weights.any():
-                lens = lens if method else network_lens(kernel)
-                runner, setting = (method.run, lens) if method else (train, kernel)
-                tasks = [(problem, point, setting, int(rng.integers(2**62))) for point in points]
-                watch.finished.extend(share(runner, tasks, n_jobs, watch))
-                _compare(problem, watch.finished, kernel, rng)
-                run = watch.best()
-                verdict = partial(_assess, problem, run.point, lens, int(rng.integers(2**62)))
-            else:
-                chosen = None if starts is None else points
-                run, lens, verdict = fit_automatically(problem, chosen, kernel, rng, n_jobs, watch)
+            while True:
+                if method or space.weights.any():
+                    lens = lens if method else network_lens(kernel)
+                    run, verdict = _run(problem, points, method, kernel, lens, rng, n_jobs, watch)
+                else:
+                    chosen = None if starts is None else points
+                    run, lens, verdict = fit_automatically(
+                        problem, chosen, kernel, rng, n_jobs, watch
+                    )
+                if problem.options.rtol <= TIGHTEST or _solver_suffices(
+                    problem, run.point, verdict
+                ):
+                    break
+                problem = problem.tightened()
+                watch.finished.clear()
     except KeyboardInterrupt:
         run = watch.latest or min(
             watch.finished, key=lambda r: r.score, default=Run(points[0], watch)
@@ -111,6 +122,30 @@ def fit(
         )
         raise Interrupted("The progress so far is in mmdode_lib.Interrupted.fit.") from None
     return Fit(problem, run.point, lens, Trail.of(name, run, watch.finished), verdict)
+
+
+def _run(
+    problem: Problem, starts: list[Point], method: Method | None, kernel: Kernel | None, lens: Lens,
+    rng: np.random.Generator, n_jobs: int, watch: Watch,
+) -> tuple[Run, Verdict | Callable[[], Verdict]]:  # fmt: skip
+    """The best run of `method`, or of the networks' own. Its verdict waits until it is needed."""
+    runner, setting = (method.run, lens) if method else (train, kernel)
+    tasks = [(problem, start, setting, int(rng.integers(2**62))) for start in starts]
+    watch.finished.extend(share(runner, tasks, n_jobs, watch))
+    _compare(problem, watch.finished, kernel, rng)
+    run = watch.best()
+    return run, partial(_assess, problem, run.point, lens, int(rng.integers(2**62)))
+
+
+def _solver_suffices(
+    problem: Problem, point: Point, verdict: Verdict | Callable[[], Verdict]
+) -> bool:
+    """Standard errors decide where there are any. A cheap bound spares working them out."""
+    if callable(verdict) or not verdict.covariance.size:
+        if simulation_error(problem, point) <= NEGLIGIBLE:
+            return True
+        verdict = verdict() if callable(verdict) else verdict
+    return bool(verdict.covariance.size) and not verdict.solver_error > NEGLIGIBLE
 
 
 def _check(model: Any, data: Any, method: Any, kernel: Any, gradient: Any) -> None:

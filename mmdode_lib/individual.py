@@ -1,7 +1,8 @@
 """Call the user's functions for one individual. Both routes through the solver use this."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -19,11 +20,19 @@ class Names:
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.__dict__.update(values)
 
+    def keys(self) -> Iterable[str]:
+        """With this, ``{**p, "k": 2}`` works."""
+        return vars(self).keys()
+
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name)
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(unknown(name, self.__dict__, "parameter, effect or covariate"))
+
+
+def as_dict(params: Mapping[str, Any] | Names | None) -> Mapping[str, Any]:
+    return vars(params) if isinstance(params, Names) else params or {}
 
 
 def vector(value: Any, what: str, size: int | None = None) -> Tensor:
@@ -49,17 +58,20 @@ class Equations:
     jumps: Callable[..., Any] | None
     diffusion: Callable[..., Any] | None
     t0: float
+    networks: dict[str, torch.nn.Module] = field(default_factory=dict)
+
+    def on(self, device: torch.device) -> "Equations":
+        """With copies of the networks. A call swaps their weights, which other threads would see."""
+        copies = copy.deepcopy(self.space.networks)
+        return replace(self, networks={k: net.to(device).double() for k, net in copies.items()})
 
     def parameters(self, theta: Tensor) -> dict[str, Any]:
         values: dict[str, Any] = {}
-        weights = {
-            name: {k: b.double() if b.is_floating_point() else b for k, b in net.named_buffers()}
-            for name, net in self.space.networks.items()
-        }
+        weights: dict[str, dict[str, Tensor]] = {name: {} for name in self.space.networks}
         for entry in self.space.entries:
             value = theta[entry.values].reshape(entry.shape)
             (weights[entry.name] if entry.weight else values)[entry.weight or entry.name] = value
-        for name, network in self.space.networks.items():
+        for name, network in self.networks.items():
             values[name] = partial(_call_network, network, weights[name])
         return values
 

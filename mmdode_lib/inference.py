@@ -18,6 +18,7 @@ from .problem import Draws
 from .profiles import LEVELS, TO_THE_BOUND, profile
 from .ranks import rank_misfit
 from .scores import SCRAMBLES, gradient_by_scramble, gradient_variances
+from .solver_check import gradient_error
 
 PLAIN_MISFIT = 5  # times its sampling noise, beyond which MMD² says that the model is wrong
 _FAR = 2.0  # times the distance between two rows of the data
@@ -48,6 +49,7 @@ class Verdict:
     profiles: np.ndarray = field(default_factory=_nothing)  # (profiles, levels, parameters)
     outliers: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     rivals: np.ndarray = field(default_factory=_nothing)  # rows: other minima that fit as well
+    solver_error: float = 0.0  # how far a tighter solver would move it, in standard errors
 
 
 def judge(evaluation: Evaluation, converged: bool, reason: str) -> Verdict:
@@ -119,7 +121,17 @@ def examine(
             point = point.moved(point.free + step)
         elif not record:  # the distance left to the minimum is error too
             verdict.covariance += np.outer(step, step)
+        _allow_for_solver(verdict, -inverse @ gradient_error(evaluation))
     return point, verdict
+
+
+def _allow_for_solver(verdict: Verdict, move: np.ndarray) -> None:
+    """Count as error the `move` that a tighter solver would make, and say how large it is."""
+    errors = np.sqrt(np.diag(verdict.covariance))
+    correlation = verdict.covariance / errors / errors[:, None]
+    inverse = np.linalg.pinv(correlation, hermitian=True)
+    verdict.solver_error = float(np.sqrt(abs(move / errors @ inverse @ (move / errors))))
+    verdict.covariance += np.nan_to_num(np.outer(move, move))
 
 
 def _profiles(

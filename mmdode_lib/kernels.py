@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from .compiler.fingerprint import fingerprint
+from .compiler.torch_state import float64_device
 from .parameters import as_array
 
 
@@ -204,7 +205,8 @@ def as_rows(rows: Any, name: str) -> Tensor:
         rows = torch.from_numpy(as_array(rows, name).copy())
     if rows.ndim == 0 or not rows.numel():
         raise ValueError(f"{name} must hold rows of numbers, but has shape {tuple(rows.shape)}.")
-    rows = rows.double() if rows.ndim == 2 else rows.double().reshape(len(rows), -1)
+    rows = rows.double() if rows.is_cpu else rows.to(float64_device(rows.device)).double()
+    rows = rows if rows.ndim == 2 else rows.reshape(len(rows), -1)
     finite = np.isfinite(rows.detach().numpy()) if rows.is_cpu else rows.isfinite().cpu().numpy()
     if not finite.all():
         raise ValueError(f"Row {finite.all(1).argmin()} of {name} is not finite.")

@@ -43,7 +43,7 @@ class Method:
         run, rng = Run(start, watch), np.random.default_rng(seed)
         objective, path = lens.objective(problem, start, rng), choose_path(problem, self.natural)
         update, record, point = self.updater(), run.recorder(""), start
-        rtol = 1e-7 if self.natural and path == "adjoint" else 1e-6  # CG needs consistent products
+        slack = 0.1 if self.natural and path == "adjoint" else 1.0  # CG needs consistent products
         averaged, total = max(1, self.steps // 5), np.zeros(len(start.free))
         for step in range(self.steps):
             size = self.step_size(step) if callable(self.step_size) else self.step_size
@@ -54,7 +54,7 @@ class Method:
                     if step % averaged == 0:
                         problem = problem.near(point)
                     evaluation = Evaluation(
-                        objective, problem.draw(self.n, rng, 0, rtol), point, path
+                        objective, problem.draw(self.n, rng, 0, slack), point, path
                     )
                     move = update(evaluation, size)
                     break

@@ -8,8 +8,9 @@ import torch
 from numpy.typing import ArrayLike
 
 from .compiler.fingerprint import fingerprint
+from .compiler.torch_state import CPU, float64_device
 from .errors import check_first_derivative, one_of, whole_number
-from .individual import Equations
+from .individual import Equations, Names, as_dict
 from .parameters import Space, as_array
 from .solver.batch import Batch, count_pieces, draw_batch, random_normals
 from .solver.blueprint import Blueprint, Given
@@ -91,7 +92,8 @@ class Model:
         seen = fingerprint(self._watched)
         if seen != self._seen:
             self._seen, self._cache = seen, {}
-        if (given, device) not in self._cache:
+        cache = self._cache  # another thread may replace it
+        if (given, device) not in cache:
             start = torch.tensor(theta, device=device)
             traces = [Blueprint(self.equations, start, given) for _ in range(2)]
             first, second = (trace.signature() for trace in traces)
@@ -101,27 +103,26 @@ class Model:
                     "all individuals would share one outcome. Take random numbers from `draw`, "
                     "not from NumPy, SciPy or `random`."
                 )
-            self._cache[given, device] = traces[0]
-        return self._cache[given, device]
+            cache[given, device] = traces[0]
+        return cache[given, device]
 
     def engine(self, blueprint: Blueprint, active: np.ndarray) -> Engine:
-        key = blueprint, active.tobytes()
-        if key not in self._cache and blueprint.obstacle:
-            self._cache[key] = Eager(blueprint, active)
-        elif key not in self._cache:
+        cache, key = self._cache, (blueprint, active.tobytes())
+        if key not in cache and blueprint.obstacle:
+            cache[key] = Eager(blueprint, active)
+        elif key not in cache:
             shared = blueprint.signature(), key[1]
-            self._cache[key] = _RECENT.pop(shared, None) or Compiled(blueprint, active)
-            _RECENT[shared] = self._cache[key]
+            _RECENT[shared] = cache[key] = _RECENT.pop(shared, None) or Compiled(blueprint, active)
             for old in list(_RECENT)[:-16]:
                 _RECENT.pop(old, None)
-        return self._cache[key]
+        return cache[key]
 
     def simulate(
         self,
         times: ArrayLike,
         n: int,
         *,
-        params: Mapping[str, Any] | None = None,
+        params: Mapping[str, Any] | Names | None = None,
         covariates: Mapping[str, Any] | None = None,
         seed: int | None = None,
         gradient: str = "auto",
@@ -139,8 +140,8 @@ class Model:
         covariates : name → one number, or one for each individual. ``doses`` is a list of
             (time, amount).
         gradient : "forward" (sensitivity equations), "adjoint" or "auto".
-        rtol, atol : the error allowed in each step. Each state has a floor that follows its own
-            scale, and `atol` adds to it.
+        rtol, atol : the error allowed in each step. Without `atol` it is relative, however small a
+            state gets.
         on_failure : "raise" a `SolverError`, or fill that individual's row with "nan".
         dt : the length of the pieces in which an SDE's noise is drawn; by default a pilot run chooses.
         """
@@ -152,7 +153,7 @@ class Model:
             raise ValueError(
                 f"Need 1e-14 ≤ rtol < 1, atol ≥ 0 and dt > 0, not {rtol}, {atol}, {dt}."
             )
-        values = self.space.gather(params)
+        values = self.space.gather(as_dict(params))
         theta, device = self.space.flatten(values), device_of(values)
         given, facts = _read_covariates(covariates or {}, n)
         blueprint = self.blueprint(theta, given, device)
@@ -215,7 +216,9 @@ class _Solve(torch.autograd.Function):
         else:
             found = ctx.adjoint(array)[active]
         parts = torch.from_numpy(found).split([shape.numel() for shape, _, _ in ctx.like])
-        return None, *(p.reshape(s).to(d, t) for p, (s, t, d) in zip(parts, ctx.like, strict=True))
+        return None, *(
+            p.reshape(s).to(t).to(d) for p, (s, t, d) in zip(parts, ctx.like, strict=True)
+        )
 
 
 def choose_forward(gradient: str, parameters: int, blueprint: Blueprint) -> bool:
@@ -227,8 +230,8 @@ def choose_forward(gradient: str, parameters: int, blueprint: Blueprint) -> bool
 
 
 def device_of(values: list[Any]) -> torch.device:
-    devices = (v.device for v in values if isinstance(v, torch.Tensor) and not v.is_cpu)
-    return next(devices, torch.device("cpu"))
+    devices = (float64_device(v.device) for v in values if isinstance(v, torch.Tensor))
+    return next((device for device in devices if device != CPU), CPU)
 
 
 def _read_covariates(covariates: Mapping[str, Any], n: int) -> tuple[Given, np.ndarray]:

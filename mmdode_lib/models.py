@@ -33,7 +33,7 @@ def neural_ode(states: int, hidden: int = 10, observed: int = 1, seed: int = 0) 
     """
     if whole_number(observed, "observed") > whole_number(states, "states"):
         raise ValueError(f"observed is {observed}, but there are only {states} states.")
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         layers = torch.nn.Linear(states, hidden), torch.nn.Tanh(), torch.nn.Linear(hidden, states)
     net, generator = torch.nn.Sequential(*layers).double(), torch.Generator().manual_seed(seed)
     for weight in net.parameters():

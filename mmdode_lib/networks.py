@@ -38,7 +38,7 @@ def train(problem: Problem, start: Point, kernel: Kernel | None, seed: int, watc
             record = run.recorder(f"stage {stage}")
             best, idle = np.inf, 0
             for _ in range(rounds):
-                fresh = evaluate(objective, problem.draw(n, rng, 1, 1e-5), run.point)
+                fresh = evaluate(objective, problem.draw(n, rng, 1, slack=10), run.point)
                 better = fresh.value < best - 0.1 * (fresh.resolution + abs(fresh.mmd2))
                 best, idle = (fresh.value, 0) if better else (best, idle + 1)
                 if idle > patience:

@@ -57,7 +57,7 @@ class Objective:
 
     @cached_property
     def _at_zero(self) -> float:
-        zero = torch.zeros((), dtype=torch.float64)
+        zero = torch.from_numpy(np.zeros(()))
         return float(self.kernel.formula(zero, zero, self.kernel.numbers))
 
 

@@ -14,6 +14,7 @@ from .compiler.graph import Node, substitute
 from .compiler.native import TILE, address, aligned, call, jit, keep, product
 from .compiler.program import Place, Program
 from .compiler.threads import lead, spread, take
+from .compiler.torch_state import CPU
 from .compiler.trace import Tracer
 from .kernels import ROUNDING, Kernel
 
@@ -87,7 +88,7 @@ def _compile(kernel: Kernel, gradients: bool, moving: bool) -> Program:
     """One source against a tile of targets. With a = ‖y‖² and c = ⟨y, z⟩, ∇k = 2 kₐ y + k꜀ z."""
     tracer = Tracer()
     graph = tracer.graph
-    with tracer.recording(torch.device("cpu")):
+    with tracer.recording(CPU):
         squared, inner = (tracer.input(name, torch.ones(())) for name in ("squared", "inner"))
         numbers = tracer.input("number", torch.tensor(kernel.numbers))
         (k,) = tracer.nodes(kernel.formula(squared, inner, numbers))

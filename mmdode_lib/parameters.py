@@ -10,15 +10,19 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from .compiler.torch_state import float64_device
 from .errors import unknown
 
 
 def as_array(value: Any, what: str) -> np.ndarray:
     """A float64 array from a number, nested list, array or tensor."""
     if isinstance(value, torch.Tensor):
-        return value.detach().to("cpu", torch.float64).numpy()
+        return value.detach().cpu().double().numpy()
     try:
-        return np.asarray(value, float)
+        typed = np.asarray(value) if isinstance(value, list | tuple) else value
+        if getattr(getattr(typed, "dtype", None), "kind", "f") in "mM":
+            raise TypeError("durations and dates have no unit here. Divide them by one.")
+        return np.asarray(typed, float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{what} must be numbers of one shape: {error}") from None
 
@@ -197,10 +201,11 @@ class Space:
 
     def named(self, theta: np.ndarray) -> dict[str, Any]:
         """Natural values by name: floats, arrays, and frozen copies of the networks."""
-        values: dict[str, Any] = {
-            name: copy.deepcopy(network).double().requires_grad_(False)
-            for name, network in self.networks.items()
-        }
+        values: dict[str, Any] = copy.deepcopy(self.networks)
+        for network in values.values():
+            for weight in list(network.parameters())[:1]:
+                network.to(float64_device(weight.device))
+            network.double().requires_grad_(False)
         for entry in self.entries:
             value = theta[entry.values].reshape(entry.shape).copy()
             if entry.weight:

@@ -23,6 +23,7 @@ from .solver.engine import Adjoint, Engine, Options
 from .solver.noise_step import choose_step
 
 _FEWEST = 16  # simulations for one group
+_LOOSEST = 1e-4  # the rtol beyond which no slack is taken
 _Owner = TypeVar("_Owner")
 _Fact = TypeVar("_Fact")
 
@@ -41,17 +42,17 @@ def remembered(function: Callable[[_Owner], _Fact]) -> Callable[[_Owner], _Fact]
 
 
 class Problem:
-    """`start` holds the fixed values too, and `gradient` is the user's choice of path."""
+    """`start` holds the fixed values too. `gradient` is the user's path, and `options` the solver's."""
 
     def __init__(
         self, model: Model, data: Data, start: Point, device: torch.device, gradient: str,
-        solvers: dict[Given, tuple[Blueprint, Engine]] | None = None,
+        options: Options, solvers: dict[Given, tuple[Blueprint, Engine]] | None = None,
     ) -> None:  # fmt: skip
         self.model, self.data, self.start = model, data, start
-        self.device, self.gradient = device, gradient
+        self.device, self.gradient, self.options = device, gradient, options
         self._solvers = {} if solvers is None else solvers
         model.check_times(np.concatenate([data.time, data.doses[:, 1]]))
-        self.plans, self.stacks = arrange(data)
+        self.plans, self.stacks = arrange(data.in_sequence())
         self._layouts: dict[int, tuple[list[int], list[np.ndarray]]] = {}
         blueprints = [self.solver(plan)[0] for plan in self.plans]
         for blueprint in blueprints:
@@ -71,7 +72,14 @@ class Problem:
         """The same problem for a part of the data, without tracing the model again."""
         if data is self.data:
             return self
-        return Problem(self.model, data, self.start, self.device, self.gradient, self._solvers)
+        settings = self.start, self.device, self.gradient, self.options
+        return Problem(self.model, data, *settings, self._solvers)
+
+    def tightened(self) -> Problem:
+        """The same problem, solved much more accurately."""
+        problem = copy.copy(self)
+        problem._solvers, problem.options = self._solvers, self.options.tightened()
+        return problem
 
     def solver(self, plan: Plan) -> tuple[Blueprint, Engine]:
         if plan.given not in self._solvers:
@@ -103,9 +111,12 @@ class Problem:
         ]
 
     def draw(
-        self, n: int, rng: np.random.Generator, scrambles: int = 0, rtol: float = 1e-6
+        self, n: int, rng: np.random.Generator, scrambles: int = 0, slack: float = 1.0
     ) -> Draws:
-        """`n` simulations for a large group and fewer for a small one, in Sobol `scrambles` or none."""
+        """`n` simulations for a large group and fewer for a small one, in Sobol `scrambles` or none.
+
+        They are solved to `slack` times the problem's tolerance.
+        """
         if n not in self._layouts:
             sizes = [_portion(n, plan.share) for plan in self.plans]
             sizes = [_whole_blocks(s, p) for s, p in zip(sizes, self.plans, strict=True)]
@@ -119,7 +130,9 @@ class Problem:
             self._layouts[n] = sizes, picks
         sizes, picks = self._layouts[n]
         normals = sobol_normals(rng, scrambles) if scrambles else random_normals(rng)
-        return Draws(self, self._batches(sizes, normals), picks, scrambles, Options(rtol))
+        rtol = min(slack * self.options.rtol, max(self.options.rtol, _LOOSEST))
+        options = self.options._replace(rtol=rtol)
+        return Draws(self, self._batches(sizes, normals), picks, scrambles, options)
 
     def replicate(self, point: Point, rng: np.random.Generator) -> list[Stack]:
         """A data set simulated at `point`, under the designs of the real one."""
@@ -133,7 +146,7 @@ class Problem:
         sizes = [_whole_blocks(u.max(), plan) for u, plan in zip(used, self.plans, strict=True)]
         for stack, rows in zip(self.stacks, picks, strict=True):
             rows += sizes[stack.plan] * stack.design[:, None]
-        draws = Draws(self, self._batches(sizes, random_normals(rng)), picks, 0, Options())
+        draws = Draws(self, self._batches(sizes, random_normals(rng)), picks, 0, self.options)
         raw = draws.raw(draws.solve(point)[0])
         return [stack._replace(rows=rows) for stack, rows in zip(self.stacks, raw, strict=True)]
 

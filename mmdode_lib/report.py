@@ -10,6 +10,7 @@ import numpy as np
 
 from .inference import PLAIN_MISFIT, Verdict
 from .intervals import NOT_IDENTIFIABLE, POORLY_DETERMINED
+from .solver_check import NEGLIGIBLE
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,6 +59,11 @@ class Summary:
         )
 
 
+def in_ascii(reason: str) -> str:
+    """Without the library's own symbols, which many a Windows console cannot print."""
+    return reason.translate(str.maketrans({"²": "^2", "≈": "~"}))
+
+
 def summarise(
     table: pd.DataFrame,
     verdict: Verdict,
@@ -67,12 +73,21 @@ def summarise(
     replicates: int,
     rivals: pd.DataFrame,
 ) -> Summary:
-    headline = f"{'Converged' if verdict.converged else 'NOT CONVERGED'}: {verdict.reason}."
+    headline = (
+        f"{'Converged' if verdict.converged else 'NOT CONVERGED'}: {in_ascii(verdict.reason)}."
+    )
     remarks = []
     if verdict.misfit > PLAIN_MISFIT:
         remarks.append(
             f"The model does not fit: it misses the data by {verdict.misfit:.0f} times the sampling noise."
             + " The estimates describe the closest model; see plot('witness')." * verdict.converged
+        )
+    if not verdict.solver_error <= NEGLIGIBLE:
+        remarks.append(
+            "A tighter solver fails at the estimate, so the solver's own error is unknown."
+            if np.isnan(verdict.solver_error)
+            else f"The solver's own error is {verdict.solver_error:.2g} times the sampling error. "
+            "The intervals allow for it."
         )
     for _, rival in rivals.iterrows():
         apart = rival[(rival < table["low"]) | (rival > table["high"])]
@@ -90,7 +105,7 @@ def summarise(
             remarks.append(f"{note.capitalize()} ({', '.join(names)}): {advice}.")
     if weights:
         remarks.append(f"A model with network weights ({weights:,} here) has no standard errors.")
-    details = {"MMD²": f"{verdict.mmd2:.3g}"} if np.isfinite(verdict.mmd2) else {}
+    details = {"MMD^2": f"{verdict.mmd2:.3g}"} if np.isfinite(verdict.mmd2) else {}
     if verdict.covariance.size:
         source = f"{replicates} bootstrap replicates" if replicates else "sandwich"
         share = (np.diag(verdict.simulation) / np.diag(verdict.covariance)).max()

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from . import resampling
 from .errors import one_of
-from .individual import Names
+from .individual import Names, as_dict
 from .inference import Verdict
 from .intervals import POORLY_DETERMINED, Estimate, estimate
 from .kernels import Kernel
@@ -22,8 +22,9 @@ from .mmd import TestResult
 from .model import Model
 from .parameters import Point, as_array
 from .problem import Problem
-from .report import Summary, summarise
+from .report import Summary, in_ascii, summarise
 from .runs import Run
+from .solver.engine import Options
 from .storage import read, write
 
 if TYPE_CHECKING:
@@ -74,7 +75,12 @@ class Fit:
     @property
     def reason(self) -> str:
         """Why the fit has, or has not, `converged`."""
-        return self._verdict.reason
+        return in_ascii(self._verdict.reason)
+
+    @property
+    def rtol(self) -> float:
+        """The solver's tolerance, as the fit's own check left it."""
+        return self._problem.options.rtol
 
     @property
     def outliers(self) -> np.ndarray:
@@ -98,12 +104,16 @@ class Fit:
             for e in entries
         }
 
-    def _estimate(self, function: Callable[[np.ndarray], np.ndarray], level: float) -> Estimate:
+    def _estimate(
+        self, function: Callable[[np.ndarray], np.ndarray], level: float, smooth: bool = True
+    ) -> Estimate:
         def of_free(free: np.ndarray) -> np.ndarray:
             return function(self._point.moved(free).theta)
 
         with np.errstate(all="ignore"):
-            return estimate(of_free, self._point.free, self._verdict, self._replicates, level)
+            return estimate(
+                of_free, self._point.free, self._verdict, self._replicates, level, smooth
+            )
 
     def _table(self, level: float) -> pd.DataFrame:
         import pandas as pd
@@ -121,14 +131,20 @@ class Fit:
         return self._table(level)[["low", "high"]]
 
     def derived(self, function: Callable[[Any], Any], level: float = 0.95) -> Estimate:
-        """The value, standard error and interval of ``function(p)``, such as a half-life."""
+        """The value, standard error and interval of ``function(p)``, such as a half-life.
+
+        The function need not be smooth. It may be a probability or a quantile from
+        ``model.simulate(..., params=p, seed=0)``.
+        """
 
         def of_theta(theta: np.ndarray) -> np.ndarray:
-            p = Names(self.model.equations.parameters(torch.from_numpy(theta)))
-            return as_array(function(p), "A derived quantity")
+            values = self.model.space.named(theta)
+            for name in values.keys() - self.model.space.networks.keys():
+                values[name] = torch.from_numpy(np.asarray(values[name]))
+            return as_array(function(Names(values)), "A derived quantity")
 
-        shape = of_theta(self._point.theta.copy()).shape
-        found = self._estimate(lambda theta: of_theta(theta).ravel(), level)
+        shape = of_theta(self._point.theta).shape
+        found = self._estimate(lambda theta: of_theta(theta).ravel(), level, smooth=False)
         return Estimate(*(part.reshape(shape) if shape else part.item() for part in found))
 
     @cached_property
@@ -166,15 +182,23 @@ class Fit:
             "kernel": str(self._lens),
             "data": repr(self.data)[5:-1],
         }
+        if self.rtol != Options().rtol:
+            how["solver"] = f"rtol = {self.rtol:.2g}"
         weights = int(self.model.space.weights.sum())
         counts = weights, len(self._replicates)
         return summarise(self._table(level), self._verdict, how, level, *counts, self.rivals)
 
     def simulate(
-        self, times: ArrayLike, n: int, *, params: Mapping[str, Any] | None = None, **options: Any
+        self,
+        times: ArrayLike,
+        n: int,
+        *,
+        params: Mapping[str, Any] | Names | None = None,
+        **options: Any,
     ) -> torch.Tensor:
-        """``model.simulate`` at the estimate, with the same options."""
-        return self.model.simulate(times, n, params={**self.params, **(params or {})}, **options)
+        """``model.simulate`` at the estimate, with the same options and at least the fit's accuracy."""
+        options = {"rtol": min(self.rtol, Options().rtol)} | options
+        return self.model.simulate(times, n, params={**self.params, **as_dict(params)}, **options)
 
     def test(
         self,

@@ -1,12 +1,15 @@
 """Keep the record of a run, show progress, and share runs between joblib's workers."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 from typing import Any
 
+import joblib
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from .descent import Record
 from .errors import SolverError
@@ -93,11 +96,30 @@ class Watch:
                 self._bar.close()
 
 
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
+class _OneBlasThread:
+    """A limit on the whole process, which the last of several overlapping fits lifts."""
 
-    return ThreadpoolController()
+    def __init__(self) -> None:
+        self._lock, self._holders, self._limit = threading.Lock(), 0, ExitStack()
+
+    @cached_property
+    def _pools(self) -> ThreadpoolController:
+        return ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._limit.enter_context(self._pools.limit(limits=1, user_api="blas"))
+            self._holders += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limit.close()
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()
 
 
 @contextmanager
@@ -106,7 +128,7 @@ def fitting_conditions() -> Iterator[None]:
 
     An idle BLAS pool spins against our own threads, and its size changes the last digits.
     """
-    with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+    with _ONE_BLAS_THREAD, np.errstate(all="ignore"):
         yield
 
 
@@ -119,12 +141,14 @@ def share(
     function: Callable[..., Any], tasks: Sequence[tuple], n_jobs: int, watch: Watch
 ) -> Iterator[Any]:
     """``function(*task, watch)`` for each task in order, on joblib's current backend."""
-    import joblib
-
     if len(tasks) == 1 or watch.callback or joblib.effective_n_jobs(n_jobs) == 1:
         yield from (function(*task, watch) for task in tasks)
         return
-    calls = (joblib.delayed(_in_worker)(function, task) for task in tasks)
-    for result in joblib.Parallel(n_jobs, return_as="generator", max_nbytes=None)(calls):
+    # The multiprocessing backend cannot pickle a lambda by itself, nor hand results back one by one.
+    jobs = (partial(_in_worker, function, task) for task in tasks)
+    calls = (joblib.delayed(joblib.wrap_non_picklable_objects(job, False))() for job in jobs)
+    one_by_one = joblib.parallel.get_active_backend()[0].supports_return_generator
+    how = {"return_as": "generator" if one_by_one else "list", "max_nbytes": None}
+    for result in joblib.Parallel(n_jobs, **how)(calls):
         watch.tick(len(getattr(result, "rows", result)))
         yield result

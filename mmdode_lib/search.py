@@ -71,7 +71,7 @@ class _Landscape:
         return _Landscape, (self.problem, self.seed)
 
     def _stage(self, problem: Problem) -> Draws:
-        return problem.draw(DRAWS, np.random.default_rng(self.seed), FEW_SCRAMBLES, 1e-4)
+        return problem.draw(DRAWS, np.random.default_rng(self.seed), FEW_SCRAMBLES, slack=100)
 
     @cached_property
     def whole(self) -> Draws:

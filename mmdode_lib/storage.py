@@ -18,8 +18,18 @@ from .lens import Lens
 from .model import Model, device_of
 from .parameters import Point, Space
 from .problem import Problem
+from .solver.engine import Options
 
-FORMAT = 2  # format 1 lacks `fit.sample` and `verdict.rivals`
+FORMAT = 3
+_FIELDS = {
+    "fit": "parameters gradient theta free start replicates sample rtol fewest_steps",
+    "data": "ids facts owner time values before doses outputs covariates dose dropped commented",
+    "trail": "method stages steps ends",
+    "lens": "kernel frames ridge",
+    "verdict": "converged reason mmd2 misfit covariance simulation blind units held freedom "
+    "profiles outliers rivals solver_error",
+}
+_DAMAGE = BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError, zlib.error
 _KERNELS = {
     name: kind
     for name, kind in vars(kernels).items()
@@ -35,7 +45,8 @@ def write(
     fit = {
         "parameters": _layout(point.space), "gradient": problem.gradient, "theta": point.theta,
         "free": point.free, "start": problem.start.free, "replicates": replicates,
-        "sample": _sample(problem, point),
+        "sample": _sample(problem, point), "rtol": problem.options.rtol,
+        "fewest_steps": problem.options.fewest_steps,
     }  # fmt: skip
     sections = {
         "fit": fit, "data": vars(problem.data), "trail": trail, "verdict": vars(verdict),
@@ -60,38 +71,53 @@ def write(
         temporary.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike, model: Model, kernel: Kernel | None) -> tuple:
-    """The arguments of `write`, again."""
-    sections: dict[str, Any] = {}
+def _from_format_1(entries: dict[str, Any]) -> dict[str, Any]:
+    return entries | {"fit.sample": None, "verdict.rivals": np.empty((0, 0))}
+
+
+def _from_format_2(entries: dict[str, Any]) -> dict[str, Any]:
+    """Its samples all came after the doses of their time, and its solver was not checked."""
+    return entries | {
+        "data.before": np.zeros(len(entries["data.time"]), bool),
+        "data.commented": 0,
+        "fit.rtol": 1e-6,
+        "fit.fewest_steps": 1,
+        "verdict.solver_error": 0.0,
+    }
+
+
+_MIGRATIONS = _from_format_1, _from_format_2  # each to the next format
+
+
+def _sections(path: str | os.PathLike) -> dict[str, Any]:
+    """Every one of `_FIELDS`, by section, from a file of any format."""
     with open(path, "rb") as file:
         try:
             with np.load(file, allow_pickle=False) as archive:
                 entries = dict(archive)
             entries |= json.loads(entries.pop("header").item())
-            version = int(entries.pop("mmdode"))
-            for key, value in entries.items() if version <= FORMAT else ():
-                name, key = key.split(".")
-                sections.setdefault(name, {})[key] = value
-            if version <= FORMAT:
-                fit, lens, trail = sections["fit"], sections["lens"], sections["trail"]
-                names = {key: tuple(sections["data"][key]) for key in ("outputs", "covariates")}
-                data, verdict = Data(**sections["data"] | names), Verdict(**sections["verdict"])
-        except (
-            BadZipFile,
-            EOFError,
-            KeyError,
-            OSError,
-            RuntimeError,
-            TypeError,
-            ValueError,
-            zlib.error,
-        ) as error:
+            if (version := int(entries["mmdode"])) <= FORMAT:
+                for migrate in _MIGRATIONS[version - 1 :]:
+                    entries = migrate(entries)
+                return {
+                    section: {name: entries[f"{section}.{name}"] for name in names.split()}
+                    for section, names in _FIELDS.items()
+                }
+        except _DAMAGE as error:
             cause = "it is not an archive of arrays" if "pickle" in str(error) else repr(error)
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else cause
             raise ValueError(f"{path} is damaged, or is not a saved fit: {cause}.") from None
-    if version > FORMAT:
-        raise ValueError(
-            f"{path} has format {version}, newer than {FORMAT}. Upgrade mmdode to read it."
-        )
+    raise ValueError(
+        f"{path} has format {version}, newer than {FORMAT}. Upgrade mmdode to read it."
+    )
+
+
+def read(path: str | os.PathLike, model: Model, kernel: Kernel | None) -> tuple:
+    """The arguments of `write`, again."""
+    sections = _sections(path)
+    fit, trail, verdict = sections["fit"], sections["trail"], Verdict(**sections["verdict"])
+    names = {key: tuple(sections["data"][key]) for key in ("outputs", "covariates")}
+    data = Data(**sections["data"] | names)
     space = model.space
     if fit["parameters"] != _layout(space):
         raise ValueError(
@@ -100,9 +126,10 @@ def read(path: str | os.PathLike, model: Model, kernel: Kernel | None) -> tuple:
         )
     start, point = (Point(space, fit["theta"], fit[key]) for key in ("start", "free"))
     point.theta = fit["theta"]
-    problem = Problem(model, data, start, device_of(space.gather(None)), fit["gradient"])
-    lens = Lens(**lens | {"kernel": kernel or _rebuild(lens["kernel"])})
-    if "sample" in fit and _differ(fit["sample"], _sample(problem, point)):
+    options = Options(fit["rtol"], fewest_steps=fit["fewest_steps"])
+    problem = Problem(model, data, start, device_of(space.gather(None)), fit["gradient"], options)
+    lens = Lens(**sections["lens"] | {"kernel": kernel or _rebuild(sections["lens"]["kernel"])})
+    if fit["sample"] is not None and _differ(fit["sample"], _sample(problem, point)):
         reason = "the model's functions have changed since it was saved. Fit again, with start=fit.params"
         return problem, point, lens, trail, Verdict(False, reason), fit["replicates"][:0]
     return problem, point, lens, trail, verdict, fit["replicates"]

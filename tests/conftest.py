@@ -33,6 +33,16 @@ def build(request):
     return model
 
 
+@pytest.fixture
+def save(tmp_path):
+    def write(text, encoding="utf-8"):
+        path = tmp_path / "table.csv"
+        path.write_bytes(text.encode(encoding))
+        return path
+
+    return write
+
+
 @pytest.fixture(scope="session")
 def experiment():
     return schnakenberg()

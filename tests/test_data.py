@@ -34,16 +34,6 @@ VARIANTS = {
 }
 
 
-@pytest.fixture
-def save(tmp_path):
-    def write(text, encoding="utf-8"):
-        path = tmp_path / "table.csv"
-        path.write_bytes(text.encode(encoding))
-        return path
-
-    return write
-
-
 def test_a_long_table_becomes_the_tidy_one(save):
     frame = md.Data.long(save(CLEAN), **NAMES).to_frame()
     assert list(frame) == ["individual", "time", "conc", "weight", "dose"]

@@ -12,15 +12,14 @@ from mmdode_lib.lens import Lens
 from mmdode_lib.objective import Evaluation
 from mmdode_lib.parameters import Point
 from mmdode_lib.problem import Problem
+from mmdode_lib.solver.engine import Options
 
 
 def evaluate(model, data, lens, path, n=24):
     theta, rng = model.space.flatten(model.space.gather(None)), np.random.default_rng(0)
     point = Point(model.space, theta, model.space.to_free(theta))
-    problem = Problem(model, data, point, torch.device("cpu"), "auto")
-    return Evaluation(
-        lens.objective(problem, point, rng), problem.draw(n, rng, rtol=1e-10), point, path
-    )
+    problem = Problem(model, data, point, torch.device("cpu"), "auto", Options(1e-10))
+    return Evaluation(lens.objective(problem, point, rng), problem.draw(n, rng), point, path)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from pandas.testing import assert_frame_equal
@@ -37,7 +38,7 @@ def test_networks_and_composite_kernels_survive(tmp_path):
     assert repr(loaded) == repr(fit)
 
 
-@pytest.mark.parametrize("name", ["format_1.npz", "format_2.npz"])
+@pytest.mark.parametrize("name", ["format_1.npz", "format_2.npz", "format_3.npz"])
 def test_each_format_still_opens(name):
     fit = md.load(Path(__file__).with_name(name), problems.oral_drug().model)
     expected = json.loads(Path(__file__).with_name("format_1.json").read_text())
@@ -45,6 +46,43 @@ def test_each_format_still_opens(name):
     assert fit.confint().to_numpy() == pytest.approx(np.array(expected["intervals"]))
     assert (len(fit.history), len(fit.data.to_frame())) == (expected["steps"], expected["rows"])
     assert fit.converged and fit.rivals.empty
+
+
+@pytest.mark.parametrize("name", ["format_1.npz", "format_2.npz", "format_3.npz"])
+def test_a_file_that_lacks_any_one_entry_is_damaged(name, tmp_path):
+    members, model = dict(np.load(Path(__file__).with_name(name))), problems.oral_drug().model
+    header = json.loads(members["header"].item())
+
+    def without(entries, key):
+        return {other: value for other, value in entries.items() if other != key}
+
+    files = [without(members, key) for key in members]
+    files += [members | {"header": json.dumps(without(header, key))} for key in header]
+    assert len(files) > 30
+    for entries in files:
+        np.savez(tmp_path / "fit.npz", **entries)
+        with pytest.raises(ValueError, match="damaged"):
+            md.load(tmp_path / "fit.npz", model)
+
+
+def test_a_trough_stays_one_and_an_older_sample_stays_after_its_dose(tmp_path):
+    model = md.Model(
+        lambda t, x, p: -p.k * x, lambda p, draw: 0.0, {"k": md.Positive(0.3)},
+        jumps=lambda p: p.doses, observe=lambda t, x, p, draw: draw.normal(x, 0.1),
+    )  # fmt: skip
+    rows = [(i, *row) for i in range(3) for row in [(0, None, 1), (2, 0.5, None), (2, None, 1)]]
+    table = pd.DataFrame(rows, columns=["id", "t", "y", "amount"])
+    data = md.Data.long(table, id="id", time="t", values="y", dose="amount")
+    md.fit(model, data, method=md.Adam(0.01, 2, 10), rtol=1e-8).save(tmp_path / "fit.npz")
+    loaded = md.load(tmp_path / "fit.npz", model)
+    assert loaded.rtol == 1e-8 and loaded.data.to_frame()["y"].notna().tolist()[:3] == [0, 1, 0]
+
+    members = dict(np.load(tmp_path / "fit.npz"))
+    del members["data.before"]
+    members["header"] = json.dumps(json.loads(members["header"].item()) | {"mmdode": 2})
+    np.savez(tmp_path / "old.npz", **members)
+    frame = md.load(tmp_path / "old.npz", model).data.to_frame()
+    assert frame["y"].notna().tolist()[:3] == [0, 0, 1]
 
 
 def test_a_changed_model_keeps_the_estimates_but_not_the_verdict(decay, tmp_path):
@@ -76,8 +114,8 @@ def test_bad_files_name_their_cause(fitted, decay, tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match="damaged"):
             md.load(path, fitted.model)
-    np.savez(path, header=json.dumps({"mmdode": 3}))
-    with pytest.raises(ValueError, match="format 3.*Upgrade"):
+    np.savez(path, header=json.dumps({"mmdode": 99}))
+    with pytest.raises(ValueError, match="format 99.*Upgrade"):
         md.load(path, fitted.model)
 
 

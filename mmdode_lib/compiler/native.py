@@ -9,8 +9,8 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import binding, ir
-from numba.core import caching, cgutils, types
+from llvmlite import ir
+from numba.core import caching, cgutils, codegen, types
 from numba.extending import intrinsic
 
 from .instructions import LANES
@@ -23,23 +23,50 @@ _INLINED = hashlib.sha256(
         for name in ("native.py", "threads.py", "instructions.py", "../solver/control.py")
     )
 ).digest()
+_DAMAGE = (OSError, EOFError, pickle.UnpicklingError, ValueError, RuntimeError)
+
+
+def cpu_features() -> str:
+    """As LLVM writes them. Numba's version also works where LLVM cannot tell, as on some Macs."""
+    return codegen.get_host_cpu_features()
+
+
+class _CheckedFiles(caching.IndexDataCacheFile):
+    """An index and its data files, each of which says what it was compiled from.
+
+    Numba writes the index first and reuses the names of data files. If the second write fails, a
+    new index would otherwise point to the code of an older version.
+    """
+
+    def save(self, key: Any, data: Any) -> None:
+        super().save(key, (self._origin(key), data))
+
+    def load(self, key: Any) -> Any:
+        stored = super().load(key)
+        return stored[1] if stored and stored[0] == self._origin(key) else None
+
+    def _origin(self, key: Any) -> tuple:
+        return key, self._source_stamp, self._version
 
 
 class _Cache(caching.FunctionCache):
     """Numba's disk cache, which also watches the files that loops call into, and survives damage."""
 
-    def _index_key(self, sig: Any, codegen: Any) -> Any:
-        return super()._index_key(sig, codegen), _INLINED
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp(), _INLINED
+        self._cache_file = _CheckedFiles(self._cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
             return super().load_overload(sig, target_context)
-        except (pickle.UnpicklingError, EOFError, ValueError, RuntimeError):
-            self.flush()
+        except _DAMAGE:
+            with contextlib.suppress(OSError):
+                self.flush()
             return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):  # such as a full disk
+        with contextlib.suppress(*_DAMAGE):  # such as a full disk
             super().save_overload(sig, data)
 
 
@@ -125,8 +152,7 @@ def _atomic(context: Any, op: Any, array: Any, index: Any, value: Any) -> Any:
 def _strip_product(rows: int) -> Any:
     """Rows of `product`, with every sum held in a register. BLAS has no call this small."""
     vector = ir.VectorType(ir.DoubleType(), LANES)
-    wide = binding.get_host_cpu_features().get("avx512f", False)
-    across = TILE // LANES if wide else 1
+    across = TILE // LANES if "+avx512f" in cpu_features() else 1
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         c, c_row, a, a_row, a_step, b, b_row, depth, add = cgutils.unpack_tuple(builder, args[0])

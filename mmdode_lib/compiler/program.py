@@ -9,6 +9,7 @@ from numba.extending import get_cython_function_address
 
 from .graph import Node, ancestors, dependents, named
 from .instructions import LANES, Body
+from .native import cpu_features
 
 # LLVM's time grows faster than the length of a function, and its use of registers gets worse. So
 # a function of over _WHOLE operations is cut into pieces, which pass values through scratch memory.
@@ -139,7 +140,7 @@ def _machine_code(source: str) -> Any:
     llvm.add_symbol("ndtri", get_cython_function_address("scipy.special.cython_special", "ndtri"))
     machine = llvm.Target.from_default_triple().create_target_machine(
         cpu=llvm.get_host_cpu_name(),
-        features=llvm.get_host_cpu_features().flatten(),
+        features=cpu_features(),
         opt=1,
         jit=True,
     )

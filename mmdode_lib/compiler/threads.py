@@ -9,12 +9,14 @@ aborts when two threads call it.
 import ctypes
 import math
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Hashable
 from functools import cache, lru_cache
 from typing import Any
 
+import joblib
 import numpy as np
 import torch
 
@@ -23,6 +25,7 @@ from .native import atomic, call, entry_point, inline, jit, keep
 _LEFT, _END, _STATUS, _INSIDE, _ENTRY, _ARGUMENTS, _YIELD = 0, 8, 9, 16, 10, 11, 24  # by cache line
 _NO_MEMORY = 2**62
 _PATIENCE = 2000  # looks at an empty board, about half a millisecond, before a helper sleeps
+_PAUSE = 500  # reads of memory that take about as long as a yield
 _WORTH_A_THREAD = 5e-6  # seconds
 _LONGEST_PIECE = 0.1  # seconds; Python sees an interrupt only between pieces
 
@@ -47,6 +50,15 @@ def _work(board: np.ndarray) -> None:
         stop(board, _NO_MEMORY)
 
 
+@jit
+def _give_way(board: np.ndarray) -> None:
+    if board[_YIELD]:
+        call(board[_YIELD], ())
+    else:
+        for _ in range(_PAUSE):
+            atomic("load", board, _YIELD, 0)
+
+
 @inline
 def lead(loop: Any, board: np.ndarray, first: int, last: int, arguments: tuple) -> int:
     """Run ``loop(board, *arguments)`` here and in every helper that is awake, and wait for them."""
@@ -55,7 +67,7 @@ def lead(loop: Any, board: np.ndarray, first: int, last: int, arguments: tuple) 
     atomic("xchg", board, _LEFT, last - first)
     _work(board)
     while atomic("load", board, _INSIDE, 0):
-        call(board[_YIELD], ())
+        _give_way(board)
     keep(arguments)
     return board[_STATUS]
 
@@ -71,7 +83,16 @@ def _help(board: np.ndarray, patience: int) -> None:
             atomic("add", board, _INSIDE, -1)
             idle = 0
         idle += 1
-        call(board[_YIELD], ())
+        _give_way(board)
+
+
+def _yield_address() -> int:
+    """The system's call that lets another thread run, or 0 on macOS, where it can take 10 ms."""
+    if sys.platform == "darwin":
+        return 0
+    posix = os.name == "posix"
+    function = ctypes.CDLL(None).sched_yield if posix else ctypes.cdll.kernel32.SwitchToThread
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 class _Crew:
@@ -79,9 +100,9 @@ class _Crew:
 
     def __init__(self) -> None:
         self.board, self.leader = np.zeros(32, np.int64), threading.Lock()
-        posix = os.name == "posix"
-        give_way = ctypes.CDLL(None).sched_yield if posix else ctypes.cdll.kernel32.SwitchToThread
-        self.board[_YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
+        self.board[_YIELD] = _yield_address()
+        # Unlike PyTorch, joblib knows a container's quota, which idle helpers would use up.
+        self.most_threads = joblib.cpu_count()
         self._asleep: list[threading.Lock] = []
         self._hired = 0
 
@@ -89,9 +110,13 @@ class _Crew:
         while self._hired - len(self._asleep) < helpers:
             if self._asleep:
                 self._asleep.pop().release()
-            else:
+                continue
+            try:
                 threading.Thread(target=self._serve, name="mmdode", daemon=True).start()
-                self._hired += 1
+            except RuntimeError:  # the system allows no more threads
+                self.most_threads = 1 + self._hired
+                return
+            self._hired += 1
 
     def _serve(self) -> None:
         bell = threading.Lock()
@@ -118,9 +143,10 @@ def spread(leader: Callable[..., int], count: int, kind: Hashable, *arguments: A
     """Call ``leader(board, first, last, *arguments)`` on pieces of ``range(count)``, until one stops.
 
     Which thread takes an item is a matter of timing, so no result may depend on it.
-    ``torch.set_num_threads`` sets the number of threads.
+    ``torch.set_num_threads`` sets the number of threads, up to the cores that may be used.
     """
-    crew, pace, threads = _crew(os.getpid()), _pace(kind), torch.get_num_threads()
+    crew, pace = _crew(os.getpid()), _pace(kind)
+    threads = min(torch.get_num_threads(), crew.most_threads)
     done = status = 0
     while done < count and not status:
         # Other parameters may be far slower than the last, so the first piece is small anyway.

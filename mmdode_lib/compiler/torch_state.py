@@ -10,9 +10,15 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+CPU = torch.device("cpu")
 # Forward-mode derivatives and ``functional_call`` keep state that all threads share.
 _lock = threading.RLock()
 _CONVERSIONS = frozenset({"float", "to", "type", "type_as"})
+
+
+def float64_device(device: torch.device) -> torch.device:
+    """Where to compute for a tensor on `device`. Apple's GPUs have no float64."""
+    return CPU if device.type == "mps" else device
 
 
 @contextmanager
@@ -46,10 +52,9 @@ class _InFloat64(TorchFunctionMode):
             return result
         if not arrays or name in ("tensor", "as_tensor", "linspace", "full"):
             return func(*args, **kwargs | {"dtype": torch.float64})
-        if name == "where":  # its two branches are Python numbers, or one holds whole numbers
-            condition, *branches = *args, *kwargs.values()
-            as_float64 = (torch.as_tensor(b, dtype=torch.float64) for b in branches)
-            return func(condition, *as_float64)
+        if name == "where":  # neither branch is a tensor of floats
+            condition = given.pop(0 if func is torch.where else 1)
+            return torch.where(condition, *(torch.as_tensor(b, dtype=torch.float64) for b in given))
         return func(*(a.double() if isinstance(a, torch.Tensor) else a for a in args), **kwargs)
 
 

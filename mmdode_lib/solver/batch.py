@@ -47,7 +47,8 @@ def sobol_normals(rng: np.random.Generator, scrambles: int) -> Normals:
 
 @lru_cache(maxsize=16)
 def _sobol(count: int) -> np.ndarray:
-    points = torch.quasirandom.SobolEngine(_SOBOL_DIMENSIONS).draw(count, dtype=torch.float64)
+    with torch.device("cpu"):
+        points = torch.quasirandom.SobolEngine(_SOBOL_DIMENSIONS).draw(count, dtype=torch.float64)
     return (points.numpy() * 2**30).astype(np.int64)
 
 

@@ -56,7 +56,9 @@ class Blueprint:
     """
 
     def __init__(self, equations: Equations, theta: torch.Tensor, given: Given) -> None:
-        self.equations, self.given, self.device = equations, given, theta.device
+        self.given, self.device = given, theta.device
+        with torch.inference_mode(False):
+            self.equations = equations = equations.on(self.device)
         tracer = Tracer()
         self.graph = tracer.graph
 

@@ -23,11 +23,19 @@ _CAUSES = {
 }
 
 
+TIGHTEST = 1e-12  # a tighter rtol only fights rounding
+
+
 class Options(NamedTuple):
     rtol: float = 1e-6
     atol: float | np.ndarray = 0.0
     strict: bool = True  # raise at a failure, instead of filling that row with NaN
     fewest_steps: int = 1  # from t0 to the last time
+
+    def tightened(self) -> "Options":
+        """A thousand times tighter, with steps that end at other times even where nothing moves."""
+        rtol = max(float(f"{self.rtol / 1000:.3g}"), min(self.rtol, TIGHTEST))
+        return self._replace(rtol=rtol, fewest_steps=max(53, 8 * self.fewest_steps - 1))
 
 
 # From weights (n, times, outputs) to the gradient in theta of the sum of weights · observations.

@@ -28,6 +28,7 @@ _SINES = frozenset({"sin", "cos", "tan"})
 _TRANSITION = 7.0  # a sigmoid or exponential switches while its argument is within this of zero
 _STRIDE = 1.5  # the most that one step may cover of that
 _SHARE = 0.4  # the most that a term's share of a denominator may change in one step
+_USUAL_RTOL = 1e-6
 _ON_THE_KINK = 1e-13  # of a gap's magnitude: some hundred roundings
 
 
@@ -54,12 +55,13 @@ class Switches:
         """Above 1 if the step is too long for a smooth switch.
 
         It is a fifth power, like the ratio of an error to its tolerance, so that the usual step
-        control follows it.
+        control follows it. A tolerance a thousand times tighter than usual halves what is allowed.
         """
         worst = self._graph.zero
         for excess in self._excesses():
             worst = (worst < excess).then("where", excess, worst)  # unlike max, this ignores NaN
-        ratio = worst.then("min", 1e3).then("pow", 5)
+        strictness = (_USUAL_RTOL / self._graph.leaf("rtol")).then("sqrt").then("max", 1)
+        ratio = strictness * worst.then("min", 1e3).then("pow", 5)
         return (self._h <= self._instant).then("where", 0, ratio)
 
     def cut(self) -> Node:

@@ -4,23 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .errors import unknown, whole_number
-from .parameters import as_array
+from ..errors import one_of, unknown, whole_number
+from ..parameters import as_array
+from .options import Reading, listed
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+_HAIR = 1e-12  # of the last time: far above rounding, and far below anything that can be measured
+
+
+class Rows(NamedTuple):
+    """Measurements and doses, in the order in which they came. Snapshots have no `ids` or `owner`."""
+
+    ids: np.ndarray | None  # (individuals,)
+    owner: np.ndarray | None  # (rows,)
+    time: np.ndarray  # (rows,)
+    values: np.ndarray  # (rows, outputs)
+    outputs: Sequence[str] | None
+    facts: Mapping[str, np.ndarray]  # one value for each individual
+    dose: str | None = None
+    amounts: np.ndarray | None = None  # (rows,), 0 where there is no dose
+    before: np.ndarray | None = None  # (rows,), as in `Data`
+    commented: int = 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Data:
     """What was measured of each individual. Build it with one of the four constructors.
 
-    ``len(data)`` counts individuals, and `dropped` counts the rows that held no measurement.
+    ``len(data)`` counts individuals. `dropped` counts the rows that held no measurement or were
+    `commented` out.
     """
 
     ids: np.ndarray  # (individuals,), ascending
@@ -28,11 +48,13 @@ class Data:
     owner: np.ndarray  # (rows,): the individual of each row; rows ascend by owner, then time
     time: np.ndarray  # (rows,)
     values: np.ndarray  # (rows, outputs), NaN where missing
+    before: np.ndarray  # (rows,): true for a sample that precedes a dose of the very same time
     doses: np.ndarray  # (doses, 3): owner, time and amount, ascending
     outputs: tuple[str, ...]
     covariates: tuple[str, ...] = ()
     dose: str | None = None
     dropped: int = 0
+    commented: int = 0
 
     @classmethod
     def trajectories(
@@ -42,15 +64,17 @@ class Data:
         *,
         covariates: Mapping[str, ArrayLike] | None = None,
         outputs: Sequence[str] | None = None,
+        time_unit: str | None = None,
     ) -> Data:
         """`y` is (individuals, times) or (individuals, times, outputs), with NaN for missing.
 
         `covariates` holds one number for each individual, and `outputs` names the outputs.
+        `times` may be durations or dates if `time_unit` is "s", "min", "h" or "d".
 
         >>> Data.trajectories([[1.0, 0.5], [2.0, float("nan")]], times=[0, 1])
         Data(2 individuals, 3 measurements of y, 2 times from 0 to 1)
         """
-        y, times = _measurements(y, "y"), as_array(times, "times")
+        y, times = _measurements(y, "y"), _times(times, time_unit)
         if y.ndim not in (2, 3) or times.shape != y.shape[1:2] or not y.size:
             raise ValueError(
                 "y must be (individuals, times) or (individuals, times, outputs), with one time "
@@ -59,7 +83,7 @@ class Data:
         n = len(y)
         owner, values = np.repeat(np.arange(n), len(times)), y.reshape(n * len(times), -1)
         facts = _facts(covariates or {}, n)
-        data = cls._tidy(np.arange(n), owner, np.tile(times, n), values, outputs, facts)
+        data = cls._tidy(Rows(np.arange(n), owner, np.tile(times, n), values, outputs, facts))
         return replace(data, dropped=n - len(data))
 
     @classmethod
@@ -68,17 +92,17 @@ class Data:
         snapshots: Mapping[float, ArrayLike] | Sequence[tuple],
         *,
         outputs: Sequence[str] | None = None,
+        time_unit: str | None = None,
     ) -> Data:
         """Other individuals at each time: ``{time: rows}``, or a list of (time, rows, covariates)."""
         items: list[Any] = list(snapshots.items() if isinstance(snapshots, Mapping) else snapshots)
         if not items or not all(isinstance(s, tuple | list) and len(s) in (2, 3) for s in items):
             raise ValueError("Give {time: rows}, or a list of (time, rows, covariates).")
-        times, blocks, facts = [], [], []
+        times, blocks, facts = _times([item[0] for item in items], time_unit), [], []
         for time, rows, *rest in items:
             rows = _measurements(rows, f"The snapshot at time {time}")
             if rows.ndim not in (1, 2) or not rows.size:
                 raise ValueError(f"The snapshot at time {time} has shape {rows.shape}, not rows.")
-            times.append(np.full(len(rows), as_array(time, "A snapshot's time")))
             blocks.append(rows.reshape(len(rows), -1))
             facts.append(_facts((rest and rest[0]) or {}, len(rows)))
             if blocks[-1].shape[1] != blocks[0].shape[1] or facts[-1].keys() != facts[0].keys():
@@ -87,7 +111,8 @@ class Data:
                     f"{list(facts[-1])}, but the first has {blocks[0].shape[1]} and {list(facts[0])}."
                 )
         joined = {name: np.concatenate([f[name] for f in facts]) for name in facts[0]}
-        return cls._tidy(None, None, np.concatenate(times), np.vstack(blocks), outputs, joined)
+        times = np.repeat(times, [len(block) for block in blocks])
+        return cls._tidy(Rows(None, None, times, np.vstack(blocks), outputs, joined))
 
     @classmethod
     def long(
@@ -96,20 +121,32 @@ class Data:
         *,
         time: str,
         values: str | Sequence[str],
-        id: str | None = None,
+        id: str | Sequence[str] | None = None,
         covariates: str | Sequence[str] = (),
         dose: str | None = None,
+        output: str | None = None,
+        time_unit: str | None = None,
+        ignore: str | Sequence[str] = (),
         **reading: Any,
     ) -> Data:
         """A DataFrame, delimited text or Excel file with one row for each measurement.
 
-        `values` names one column for each output. Without `id`, the rows are snapshots. Rows with
-        an amount in the column `dose` reach the model as ``p.doses``. `reading` may give `sep`,
-        `decimal`, `encoding` or `sheet`.
+        Parameters
+        ----------
+        values : one column for each output, or one for all of them if there is an `output`.
+        id : one column or several. Without it, the rows are snapshots.
+        dose : rows with an amount in this column reach the model as ``p.doses``. A sample in a row
+            above a dose of the same time is taken before that dose.
+        output : a column that says what each row measured. The outputs are its sorted values.
+        time_unit : "s", "min", "h" or "d", to which clock times, durations and dates are converted.
+        ignore : columns that are not to be read as marks, such as MDV, EVID or ADDL.
+        reading : `sep`, `decimal`, `thousands`, `encoding`, `sheet`, `skiprows` or `na_values`.
         """
-        from .layouts import read_long
+        from .long import Columns, read_long
 
-        return cls._tidy(*read_long(table, time, values, id, covariates, dose, reading))
+        options, unit = Reading.of(reading, cls.long), _checked_unit(time_unit)
+        names = Columns([time], *map(listed, (values, id, covariates, dose, output, ignore)))
+        return cls._tidy(read_long(table, names, unit, options))
 
     @classmethod
     def wide(
@@ -117,31 +154,50 @@ class Data:
         table: Any,
         individuals: str = "rows",
         *,
-        id: str | None = None,
+        id: str | Sequence[str] | None = None,
         time: str | None = None,
         times: ArrayLike | None = None,
         covariates: str | Sequence[str] = (),
         output: str = "y",
+        time_unit: str | None = None,
+        ignore: str | Sequence[str] = (),
         **reading: Any,
     ) -> Data:
         """A table of one output, with `individuals` in "rows" or "columns" and times across.
 
         In rows, the header holds the times, unless `times` gives them; `id` and `covariates` name
         the other columns. In columns, the first column or the one named `time` holds the times,
-        and the header, if there is one, holds the ids. `reading` is as for `long`.
+        and the header, if there is one, holds the ids. The columns in `ignore` are left out.
+        `time_unit` and `reading` are as for `long`.
         """
-        from .layouts import read_wide
+        from .wide import read_columns, read_rows
 
-        ids, y, times, facts = read_wide(table, individuals, id, time, times, covariates, reading)
-        data = cls.trajectories(y, times, covariates=facts, outputs=[output])
-        return replace(data, ids=ids[data.ids])
+        options, unit = Reading.of(reading, cls.wide), _checked_unit(time_unit)
+        one_of(individuals, "individuals", "rows", "columns")
+        ids, names, ignored = map(listed, (id, covariates, ignore))
+        given = None if times is None else _times(times, unit)
+        if individuals == "rows" and time is None:
+            count = None if given is None else given.size
+            found = read_rows(table, ids, names, ignored, count, unit, options)
+        elif individuals == "columns" and not (ids or names):
+            found = read_columns(table, time, ignored, given is None, unit, options)
+        else:
+            raise ValueError(
+                "`id` and `covariates` go with individuals='rows', `time` with 'columns'."
+            )
+        if not found.y.size:
+            raise ValueError("The table holds no measurement.")
+        facts = dict(zip(names, found.facts.T, strict=True))
+        stops: Any = found.times if given is None else given
+        data = cls.trajectories(found.y, stops, covariates=facts, outputs=[output])
+        dropped = data.dropped + found.commented
+        return replace(data, ids=found.ids[data.ids], dropped=dropped, commented=found.commented)
 
     @classmethod
-    def _tidy(
-        cls, ids: Any, owner: Any, time: np.ndarray, values: np.ndarray, outputs: Any,
-        facts: Mapping[str, np.ndarray], dose: str | None = None, amounts: Any = None,
-    ) -> Data:  # fmt: skip
+    def _tidy(cls, given: Rows) -> Data:
         """Put rows in an order that does not depend on the one in which they came."""
+        ids, owner, time, values, outputs, facts, dose, amounts, before, commented = given
+        before = np.zeros(len(time), bool) if before is None else before
         width = values.shape[1]
         if outputs is None:
             outputs = ["y"] if width == 1 else [f"y{i + 1}" for i in range(width)]
@@ -158,23 +214,26 @@ class Data:
         if not measured.any():
             raise ValueError("The data hold no measurement: every value is missing.")
         doses, idle = np.empty((0, 3)), ~measured
-        if dose:
-            given = np.nan_to_num(amounts) != 0
-            doses, idle = np.column_stack([owner, time, amounts])[given], idle & ~given
+        if owner is not None and amounts is not None:
+            doses, idle = (
+                np.column_stack([owner, time, amounts])[amounts != 0],
+                idle & (amounts == 0),
+            )
             doses = doses[np.lexsort(doses.T[::-1])]
         rows = np.flatnonzero(measured)
-        if ids is None:
+        if ids is None or owner is None:
             rows = rows[np.lexsort([*values[rows].T[::-1], time[rows], *table[rows].T[::-1]])]
             ids, table, owner = np.arange(len(rows)), table[rows], np.arange(len(rows))
         else:
             rows = rows[np.lexsort([time[rows], owner[rows]])]
             if ((np.diff(owner[rows]) == 0) & (np.diff(time[rows]) == 0)).any():
-                rows = rows[np.lexsort([*values[rows].T[::-1], time[rows], owner[rows]])]
+                keys = [*values[rows].T[::-1], ~before[rows], time[rows], owner[rows]]
+                rows = rows[np.lexsort(keys)]
             owner = owner[rows]
         unmeasured = int((~np.isin(doses[:, 0], owner)).sum())
         data = cls(
-            ids, table + 0.0, owner, time[rows] + 0.0, values[rows], doses, tuple(outputs),
-            tuple(facts), dose, int(idle.sum()) + unmeasured,
+            ids, table + 0.0, owner, time[rows] + 0.0, values[rows], before[rows], doses,
+            tuple(outputs), tuple(facts), dose, int(idle.sum()) + unmeasured + commented, commented,
         )  # fmt: skip
         return data.keep(np.ones(len(rows), bool))
 
@@ -186,8 +245,22 @@ class Data:
         doses[:, 0] = number[doses[:, 0].astype(int)]
         return replace(
             self, ids=self.ids[present], facts=self.facts[present], owner=number[self.owner[rows]],
-            time=self.time[rows], values=self.values[rows], doses=doses,
+            time=self.time[rows], values=self.values[rows], before=self.before[rows], doses=doses,
         )  # fmt: skip
+
+    def in_sequence(self) -> Data:
+        """The same data, with what follows a trough sample at the same time moved a hair later.
+
+        A solver takes a dose before a sample of the same time, so times must carry the order.
+        """
+        if not self.before.any():
+            return self
+        hair = _HAIR * (abs(self.time).max() or 1.0)
+        samples, doses = self.owner + 1j * self.time, self.doses[:, 0] + 1j * self.doses[:, 1]
+        later_doses = self.doses.copy()
+        later_doses[np.isin(doses, samples[self.before]), 1] += hair
+        time = self.time + hair * (np.isin(samples, samples[self.before]) & ~self.before)
+        return replace(self, time=time, doses=later_doses, before=np.zeros(len(time), bool))
 
     def select(
         self,
@@ -240,7 +313,8 @@ class Data:
         columns |= zip(self.covariates, self.facts[owner].T, strict=True)
         if self.dose:
             columns[self.dose] = np.concatenate([self.doses[:, 2], np.full(len(self.time), np.nan)])
-        return pd.DataFrame(columns).take(np.lexsort([time, owner])).reset_index(drop=True)
+        turn = np.concatenate([np.ones(count), np.where(self.before, 0, 2)])
+        return pd.DataFrame(columns).take(np.lexsort([turn, time, owner])).reset_index(drop=True)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -253,9 +327,29 @@ class Data:
             f"{len(np.unique(self.time)):,} times from {self.time.min():g} to {self.time.max():g}",
             f"covariates {', '.join(self.covariates)}" if self.covariates else "",
             f"{len(self.doses):,} doses" if self.dose else "",
-            f"{self.dropped:,} empty rows dropped" if self.dropped else "",
+            f"{empty:,} empty rows dropped" if (empty := self.dropped - self.commented) else "",
+            f"{self.commented:,} commented rows dropped" if self.commented else "",
         ]
         return f"Data({', '.join(filter(None, parts))})"
+
+
+def _checked_unit(unit: str | None) -> str | None:
+    if unit is not None:
+        one_of(unit, "time_unit", "s", "min", "h", "d")
+    return unit
+
+
+def _times(times: Any, unit: str | None) -> np.ndarray:
+    """Numbers as they are, and durations or dates in the `unit`."""
+    _checked_unit(unit)
+    try:
+        return as_array(times, "times")
+    except ValueError:
+        from .times import listed_times
+
+        if (found := listed_times(times, unit, "times")) is None:
+            raise
+        return found
 
 
 def _measurements(values: Any, what: str) -> np.ndarray:

@@ -1,0 +1,190 @@
+"""Read a table that has one row for each measurement or dose."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .dataset import Rows
+from .ids import labels, read_ids
+from .marks import Marks
+from .numerals import read_numbers
+from .options import Reading
+from .table import Table
+from .times import Times, read_times
+
+
+class Columns(NamedTuple):
+    """The columns that the user names for each purpose: by title, or by position once found."""
+
+    time: list
+    values: list
+    id: list
+    covariates: list
+    dose: list
+    output: list
+    ignore: list
+
+
+def read_long(source: Any, names: Columns, unit: str | None, reading: Reading) -> Rows:
+    if not names.values or (names.dose and not names.id):
+        raise ValueError("Name at least one column of `values`, and an `id` if there is a `dose`.")
+    if names.output and len(names.values) > 1:
+        raise ValueError("With `output`, one column holds all `values`.")
+    table = Table(source, sum(names, []), reading)
+    at = Columns(*([table.find(name) for name in part] for part in names))
+    named = set(sum(at, []))
+    table.drop_units([*at.time, *at.values, *at.dose, *at.covariates])
+    _drop_blank_rows(table, [*at.id, *at.time, *at.values, *at.dose, *at.covariates])
+
+    marks = Marks(table, named)
+    table.blank(at.values, marks.unmeasured())
+    time, values, amounts, facts, clock = _read_columns(table, at, unit)
+    dosed = marks.dose_rows() if amounts is None else marks.doses(at.dose[0], amounts)
+    values[marks.placeholders(values, dosed)] = np.nan
+    measured = ~np.isnan(values).all(1)
+    marks.refuse_unsupported(dosed, measured)
+    used = measured | dosed if at.dose else measured
+    table.refuse(at.time[0], used & np.isnan(time), "gives no time for this row.")
+
+    ids, owner = _read_owners(table, at.id)
+    if clock and unit:
+        time = _from_first_row(table, at.time[0], clock, unit, owner, marks)
+    time = np.nan_to_num(time)
+    rows = Rows(
+        ids, owner, time, values, names.values,
+        dict(zip(names.covariates, _read_covariates(table, at.covariates, facts, owner, used), strict=True)),
+        commented=table.commented,
+    )  # fmt: skip
+    if amounts is not None and owner is not None:
+        before = _before_doses(table, at.time[0], _occasions(owner, time), measured, dosed)
+        rows = rows._replace(dose=names.dose[0], amounts=np.where(dosed, amounts, 0), before=before)
+    return _sort_outputs(table, at.output, rows, measured, marks)
+
+
+def _drop_blank_rows(table: Table, columns: list[int]) -> None:
+    blank = np.ones(len(table.cells), bool)
+    for column in columns:
+        if blank.any():
+            blank &= (table.text(column, checked=False) == "").to_numpy()
+    table.drop(blank)
+
+
+def _read_columns(
+    table: Table, at: Columns, unit: str | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray, Times | None]:
+    """The time, values, dose amount and covariates of each row, and the clock times, if any."""
+    clock = None
+    if table.cells[at.time[0]].dtype.kind not in "biuf":
+        clock = read_times(table.text(at.time[0]), unit, partial(table.refuse, at.time[0]))
+    numbers = read_numbers(
+        table, [*([] if clock else at.time), *at.values, *at.dose], at.covariates
+    )
+    if clock:
+        numbers = np.column_stack([clock.values, numbers])
+    time, values, amounts, facts = np.hsplit(numbers, np.cumsum([1, len(at.values), len(at.dose)]))
+    return time[:, 0], values, amounts[:, 0] if at.dose else None, facts, clock
+
+
+def _read_owners(table: Table, columns: list[int]) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The ids, and the individual of each row. Snapshots have neither."""
+    texts = [table.text(column) for column in columns]
+    for column, text in zip(columns, texts, strict=True):
+        table.refuse(column, text == "", "gives no id. Repeat the id in every row.")
+    return read_ids(texts) if columns else (None, None)
+
+
+def _from_first_row(
+    table: Table, column: int, clock: Times, unit: str, owner: np.ndarray | None, marks: Marks
+) -> np.ndarray:
+    """Dates count from each individual's earliest row. Clock times are taken as they are."""
+    if clock.may_be_times_of_day and table.cells[column].dtype.kind != "m":
+        marks.refuse_separate_dates(np.zeros(len(table.cells)) if owner is None else owner)
+        if owner is not None:
+            clock.refuse_midnight(owner, unit, partial(table.refuse, column))
+    if not clock.are_dates or owner is None:
+        return clock.values
+    earliest = pd.Series(clock.values).groupby(owner).transform("min").to_numpy()
+    return (clock.values - earliest).round(9)  # so that equal schedules stay equal
+
+
+def _read_covariates(
+    table: Table, columns: list[int], facts: np.ndarray, owner: np.ndarray | None, used: np.ndarray
+) -> list[np.ndarray]:
+    """Each covariate for each individual. It may be written in only one of their rows."""
+    found = []
+    for column, cells in zip(columns, facts.T, strict=True):
+        found.append(cells if owner is None else pd.Series(cells).groupby(owner).first().to_numpy())
+        if owner is not None:
+            table.refuse(
+                column, ~np.isnan(cells) & (cells != found[-1][owner]),
+                "differs from an earlier row of the same individual. A covariate is constant; "
+                "model a change with `jumps`.",
+            )  # fmt: skip
+            cells = found[-1][owner]
+        table.refuse(column, used & np.isnan(cells), "leaves this covariate unknown.")
+    return found
+
+
+def _occasions(*keys: np.ndarray) -> np.ndarray:
+    """A number for each row, the same where all `keys` are."""
+    codes = np.zeros(len(keys[0]), np.int64)
+    for key in keys:
+        own, distinct = pd.factorize(key)
+        codes = pd.factorize(codes * len(distinct) + own)[0]
+    return codes
+
+
+def _before_doses(
+    table: Table, column: int, occasion: np.ndarray, measured: np.ndarray, dosed: np.ndarray
+) -> np.ndarray:
+    """The samples whose row stands above that of a dose at the same time: they are troughs."""
+    row = np.arange(len(occasion))
+    of_doses = pd.Series(row).where(dosed).groupby(occasion)
+    first, last = (of_doses.transform(which).to_numpy() for which in ("min", "max"))
+    between = measured & ~dosed & (first < row) & (row < last)
+    table.refuse(
+        column, between, "is a sample between two doses of that time. Give one another time."
+    )
+    return measured & (row < first)
+
+
+def _sort_outputs(
+    table: Table, columns: list[int], rows: Rows, measured: np.ndarray, marks: Marks
+) -> Rows:
+    """With a column that says what each row measured, give each output a column of its own."""
+    output = np.zeros(len(measured), int)
+    for column in columns:
+        text = table.text(column)
+        table.refuse(column, measured & (text == ""), "does not say what this row measured.")
+        names, output[measured] = labels(text[measured])
+        values = np.where(output[:, None] == np.arange(len(names)), rows.values, np.nan)
+        rows = rows._replace(values=values, outputs=names.tolist())
+    if not columns:
+        marks.refuse_pooled_outputs(measured)
+    if rows.owner is None:
+        return rows
+    keys = [rows.owner, rows.time, *([] if rows.before is None else [rows.before])]
+    marks.refuse_false_replicates(measured, _occasions(*keys, *([output] if columns else [])))
+    return _join_outputs(rows, _occasions(*keys), output, measured) if columns else rows
+
+
+def _join_outputs(
+    rows: Rows, occasion: np.ndarray, output: np.ndarray, measured: np.ndarray
+) -> Rows:
+    """Put the outputs of one occasion in one row. Replicates pair up in ascending order."""
+    taken = np.flatnonzero(measured)
+    value = rows.values[taken, output[taken]]
+    replicate = pd.Series(value).groupby([occasion[taken], output[taken]]).rank("first").to_numpy()
+    home = pd.Series(taken).groupby([occasion[taken], replicate]).transform("first").to_numpy()
+    values = np.full(rows.values.shape, np.nan)
+    values[home, output[taken]] = value
+    kept = ~measured | ~np.isnan(values).all(1)
+    if rows.amounts is not None:
+        kept |= rows.amounts != 0
+    rows = rows._replace(values=values)
+    per_row = {
+        name: getattr(rows, name) for name in ("owner", "time", "values", "amounts", "before")
+    }
+    return rows._replace(**{name: part[kept] for name, part in per_row.items() if part is not None})
