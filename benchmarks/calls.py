@@ -22,7 +22,7 @@ import mmdode_lib as md
 from . import problems
 from .study import row, seconds
 
-_OURS = """
+FIRST_GRADIENT = """
 import torch, mmdode_lib as md
 k = torch.tensor([1.0, 2.0, 3.0], dtype=torch.float64, requires_grad=True)
 model = md.Model(
@@ -54,7 +54,7 @@ def _measured(call: Callable[[], Any]) -> tuple[float, float]:
     return 1e3 * elapsed, peak / 1e6
 
 
-def _calls(scale: int, folder: Path) -> dict[str, Callable[[], Any]]:
+def calls(scale: int, folder: Path) -> dict[str, Callable[[], Any]]:
     case, drug = problems.schnakenberg(), problems.oral_drug()
     data, start = case.data(0, 1000 * scale), problems.thesis_start(0)
     patients = problems.population("own doses", 0, 100 * scale)
@@ -92,7 +92,7 @@ def scaling() -> None:
     for scale in 1, 10:
         with tempfile.TemporaryDirectory() as folder:
             found.append(
-                {name: _measured(call) for name, call in _calls(scale, Path(folder)).items()}
+                {name: _measured(call) for name, call in calls(scale, Path(folder)).items()}
             )
     row(
         "call",
@@ -114,7 +114,7 @@ def scaling() -> None:
 
 
 def waiting() -> None:
-    programs = "import torch", "import mmdode_lib", _OURS, _DIFFRAX
+    programs = "import torch", "import mmdode_lib", FIRST_GRADIENT, _DIFFRAX
     times = [
         seconds(partial(subprocess.check_call, [sys.executable, "-c", p]), 6) for p in programs
     ]
@@ -147,11 +147,10 @@ def interrupting() -> None:
             print(f"Ctrl-C stops {name} after {time.perf_counter() - began - 1:.2f} s.")
 
 
-def cores() -> None:
-    """30 starts on one core, on two threads, and on two workers that are already running."""
-    case, drug, before = problems.schnakenberg(), problems.oral_drug(), torch.get_num_threads()
+def thirty_starts() -> dict[str, Callable[..., Any]]:
+    case, drug = problems.schnakenberg(), problems.oral_drug()
     quiet = partial(md.fit, starts=30, progress=False)
-    fits = {
+    return {
         "`NaturalSGD`, 1,000 steps": partial(
             quiet, case.model, case.data(0), method=md.NaturalSGD(0.1, 1000, 100)
         ),
@@ -160,6 +159,11 @@ def cores() -> None:
             quiet, drug.model, problems.population("own doses", 0, 100)
         ),
     }
+
+
+def cores() -> None:
+    """30 starts on one core, on two threads, and on two workers that are already running."""
+    fits, before = thirty_starts(), torch.get_num_threads()
     row("30 starts", "one core", "two threads", "ratio", "`n_jobs=2`", "ratio", header=True)
     for name, fit in fits.items():
         times = []

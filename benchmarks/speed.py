@@ -13,7 +13,7 @@ import mmdode_lib as md
 
 from . import floor, peers, problems
 from .study import row, seconds
-from .workloads import WORKLOADS, Workload
+from .workloads import WORKLOADS, Workload, our_step
 
 _PATHS, _STEPS, _FINEST = 50_000, 0.5 ** np.arange(1, 7), 0.5**7  # of an SDE
 
@@ -78,23 +78,6 @@ def match_accuracy(work: Workload, model: md.Model, layout: str) -> tuple[float,
         if (reached := _error(theirs(setting), exact, noisy)) <= 2 * error:
             return float(setting), error, reached
     raise RuntimeError(f"diffrax does not reach an error of {error:.1e}, only {reached:.1e}.")
-
-
-def our_step(model: md.Model, data: md.Data, kernel: md.Kernel, n: int, gradient: str) -> float:
-    """The time of a whole `fit`, over its number of steps."""
-
-    def run(steps: int) -> None:
-        md.fit(
-            model,
-            data,
-            method=md.Adam(1e-9, steps, n),
-            kernel=kernel,
-            gradient=gradient,
-            progress=False,
-        )
-
-    steps = int(np.clip(1.5 / seconds(partial(run, 2), 0), 2, 500))
-    return seconds(partial(run, steps), 0) / steps
 
 
 def _fastest(options: dict[Any, Callable[[], Callable[[], Any]]]) -> dict[Any, float]:

@@ -1,12 +1,15 @@
 """The models that are timed, each written once for both PyTorch and JAX (`lib`)."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 import mmdode_lib as md
+
+from .study import seconds
 
 
 class Workload(NamedTuple):
@@ -37,6 +40,25 @@ class Workload(NamedTuple):
             observe=lambda t, x, p, draw: x[: self.observed],
             **more,
         )
+
+
+def our_step(
+    model: md.Model, data: md.Data, kernel: md.Kernel, n: int, gradient: str, budget: float = 1.5
+) -> float:
+    """The time of a whole `fit` of about `budget` seconds, over its number of steps."""
+
+    def run(steps: int) -> None:
+        md.fit(
+            model,
+            data,
+            method=md.Adam(1e-9, steps, n),
+            kernel=kernel,
+            gradient=gradient,
+            progress=False,
+        )
+
+    steps = int(np.clip(budget / seconds(partial(run, 2), 0), 2, 500))
+    return seconds(partial(run, steps), 0) / steps
 
 
 def onset(theta: Any, z: Any, lib: Any) -> Any:
