@@ -13,6 +13,7 @@ from .profiles import LEVELS, TO_THE_BOUND
 
 Function = Callable[[np.ndarray], np.ndarray]  # of the unconstrained parameters
 NOT_IDENTIFIABLE, POORLY_DETERMINED = "not identifiable", "poorly determined"
+CONSTANT = "does not vary with p"
 _NUDGE = 1e-6  # of a parameter's unit, for a derivative
 _FLAT = 1e-4  # of a function's whole slope: less than this along a direction is none
 _BENT = 0.05  # a secant that differs from the derivative by more than this share
@@ -85,6 +86,8 @@ def estimate(
         low[i], high[i] = np.nanmin([*ends, *reached]), np.nanmax([*ends, *reached])
         if held or (rough[i] and np.isnan([*spread[i], *reached]).any()):
             notes[i] = POORLY_DETERMINED
+        elif low[i] == high[i] and rough[i]:
+            notes[i] = CONSTANT
         stderr[i] = np.inf if held else stderr[i]
     return Estimate(value, stderr, low, high, notes)
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from .compiler.fingerprint import fingerprint
 from .compiler.torch_state import CPU, float64_device
-from .errors import check_first_derivative, one_of, whole_number
+from .errors import SolverError, check_first_derivative, one_of, whole_number
 from .individual import Equations, Names, as_dict
 from .parameters import Space, as_array
 from .solver.batch import Batch, count_pieces, draw_batch, random_normals
@@ -215,6 +215,8 @@ class _Solve(torch.autograd.Function):
             found = np.einsum("nkto,nto->k", ctx.dy, array) / sizes_of(theta)[active]
         else:
             found = ctx.adjoint(array)[active]
+            if not np.isfinite(found).all() and np.isfinite(array).all():
+                raise SolverError("The adjoint is not finite, as where a ratio of states is 0/0.")
         parts = torch.from_numpy(found).split([shape.numel() for shape, _, _ in ctx.like])
         return None, *(
             p.reshape(s).to(t).to(d) for p, (s, t, d) in zip(parts, ctx.like, strict=True)

@@ -77,6 +77,10 @@ def test_smooth_and_rough_entries_may_stand_together(fit):
     assert both.low[1:].tolist() == [0, 2] and both.high[1:].tolist() == [1, 2]
 
 
+def test_a_prediction_that_ignores_p_says_so(fit):
+    assert fit.derived(lambda p: simulated(fit, None).mean()).note == "does not vary with p"
+
+
 def test_p_may_be_changed_for_a_what_if(fit):
     def halved(p):
         return fit.simulate([4.0], 500, params={**p, "k": p.k / 2}, seed=0).log().median()

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +128,9 @@ def test_dose_rows_are_no_measurements_even_if_the_doses_are_not_asked_for(save)
     ("title", "cells"),
     [
         *((title, [0, 0, 0, 3, 0]) for title in ("ADDL", "II", "ss", "Rate", "DUR", "TINF")),
+        *((title, [3, 0, 0, 0, 0]) for title in ("ADDITIONAL_DOSES", "Rate (mg/h)")),
+        ("OCC", [1, 2, 1, 1, 1]),
+        ("DATE", ["1 May", "1 May", "2 May", "1 May", "1 May"]),
         ("RATE", [-2, 0, 0, 0, 0]),
         *(("EVID", [1, 0, 0, code, 0]) for code in (3, 4, 101)),
         ("MDV", [1, 0, 100, 1, 0]),
@@ -140,9 +144,13 @@ def test_dose_rows_are_no_measurements_even_if_the_doses_are_not_asked_for(save)
 )
 def test_a_mark_that_cannot_be_obeyed_is_refused_by_name(title, cells):
     table = with_column(title, cells)
-    with pytest.raises(ValueError, match=f"column '{title}'"):
+    with pytest.raises(ValueError, match=re.escape(f"column '{title}'")):
         frame(table)
     assert_frame_equal(frame(table, ignore=title), frame(table.drop(columns=title)))
+
+
+def test_occasions_on_one_clock_are_no_mark():
+    assert len(frame(with_column("OCC", [1, 1, 2, 1, 2]))) == 5
 
 
 def test_a_dose_that_evid_denies_or_lacks_is_refused():
@@ -179,7 +187,7 @@ def test_comments_count_in_frames_and_workbooks_too(save, tmp_path):
     table.insert(0, "C", [None] * 5 + ["C"])
     table.to_excel(tmp_path / "book.xlsx", index=False)
     hashed = pd.read_csv(save(CLEAN + "#2,4,,9\n"))
-    for source in table, tmp_path / "book.xlsx", hashed:
+    for source in table.rename(columns={"C": "COMMENT"}), table, tmp_path / "book.xlsx", hashed:
         assert_frame_equal(frame(source), frame(save(CLEAN)))
     with pytest.raises(ValueError, match="'X' is not the C"):
         frame(table.replace("C", "X"))

@@ -125,6 +125,31 @@ def test_no_period_of_a_train_of_pulses_is_lost(shape):
     assert model.simulate([256.0], 1).item() == approx(257, abs=0.1)  # each period adds 1
 
 
+@pytest.mark.parametrize("gate", [torch.relu, torch.sigmoid])
+def test_a_polynomial_may_open_several_windows(gate):
+    """Each individual has four roots of their own, and so two windows."""
+    rng = np.random.default_rng(0)
+    roots = np.cumsum(rng.lognormal(0, 1, (64, 4)) * [30, 1, 10, 1], axis=1)
+
+    def window(t, a, b, c, d):
+        return gate(-(t - a) * (t - b) * (t - c) * (t - d))
+
+    model = md.Model(lambda t, x, p: window(t, p.a, p.b, p.c, p.d), lambda p, draw: 1.0, {})
+    y = model.simulate([2000.0], 64, covariates=dict(zip("abcd", roots.T, strict=True)))
+    grids = [torch.linspace(r[0] - 5, r[3] + 5, 10**6, dtype=torch.float64) for r in roots]
+    exact = [
+        1 + torch.trapezoid(window(t, *r), t).item() for t, r in zip(grids, roots, strict=True)
+    ]
+    assert y.ravel().tolist() == approx(exact, rel=1e-4)
+
+
+def test_a_daily_meal_may_be_written_with_a_remainder(gradient):
+    model = md.Model(
+        lambda t, x, p: (p.width - (t % 24 - 8).abs()).relu(), lambda p, draw: 0.0, {"width": 0.5}
+    )
+    assert slope(model, [2400.0], "width", 0.5, gradient) == approx((25, 100), rel=1e-4)
+
+
 def test_a_state_that_only_grazes_a_threshold_is_seen():
     """x = sin t stays above cos 0.01 for a time of 0.02 in each turn."""
 

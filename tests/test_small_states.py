@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from pytest import approx
+from scipy.integrate import quad
 from test_solver import leaf, slope
 
 import mmdode_lib as md
@@ -80,6 +81,45 @@ def test_a_fast_depot_costs_few_steps_over_many_doses():
     )  # fmt: skip
     exact = 50 / 49.99 * np.exp(-0.24 * np.arange(1, 101)).sum()
     assert model.simulate([2400.0], 1).item() == approx(exact, rel=1e-5)
+
+
+def test_a_frequency_that_nearly_reaches_one_comes_back(build):
+    """Its distance from 1 falls to 10⁻¹⁰, of which float64 holds six digits."""
+
+    def rhs(t, x, p):
+        return 0.2 * torch.sin(2 * math.pi * t / 365) * x * (1 - x)
+
+    assert build(rhs, lambda p, draw: 0.5, {}).simulate([365.0], 1).item() == approx(0.5, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "effect",
+    [
+        lambda c: 1 / (1 + 1 / c),
+        lambda c: 1 / (1 + (1 / c) ** 4),
+        lambda c: 1 / (1 + c**-1.1),
+        lambda c: c**1.5 / (1 + c**1.5),
+    ],
+)
+def test_an_effect_keeps_its_gradient_when_the_drug_is_long_gone(effect, gradient):
+    """The drug underflows on the way, and the total effect is an integral over log c, over k."""
+    model = md.Model(
+        lambda t, x, p: (-p.k * x[0], effect(x[0]), 1e5 * (x[1] - x[2])),
+        lambda p, draw: (10, 0, 0), {"k": 1.5}, observe=lambda t, x, p, draw: x[1],
+    )  # fmt: skip
+    area = quad(lambda u: effect(math.exp(u)), -60, math.log(10))[0]
+    assert slope(model, [2000.0], "k", 1.5, gradient) == approx(
+        (area / 1.5, -area / 2.25), rel=1e-4
+    )
+
+
+def test_a_ratio_of_two_extinct_states_is_an_error(gradient):
+    model = md.Model(
+        lambda t, x, p: (-p.k * x[0], -0.9 * p.k * x[1], x[0] / (x[0] + x[1])),
+        lambda p, draw: (10, 50, 0), {"k": 6.0}, observe=lambda t, x, p, draw: x[2],
+    )  # fmt: skip
+    with pytest.raises(md.SolverError):
+        slope(model, [168.0], "k", 6.0, gradient)
 
 
 def test_a_tank_runs_dry_in_a_finite_time(build):

@@ -6,6 +6,8 @@ from typing import Any
 
 from .graph import Node, ancestors, dependents
 
+_HUGE = 1e250  # a denominator beyond which the derivative of its quotient counts as 0
+
 
 def _unless_zero(a: Node, value: Node) -> Node:
     # A state that starts at 0 under a root or a Hill exponent would otherwise give 0 · ∞.
@@ -16,12 +18,14 @@ def _sign(a: Node) -> Node:
     return a.graph.apply("copysign", 1, a)
 
 
-# For each operation y = op(a, b), one function of (y, a, b) per argument.
+# For each operation y = op(a, b), one function of (y, a, b) per argument. Those for a denominator
+# and for the base of a power are derivatives in its logarithm, which overflow much later.
 _PARTIALS: dict[str, tuple[Callable[..., Any], ...]] = {
     "add": (lambda y, a, b: 1, lambda y, a, b: 1),
     "sub": (lambda y, a, b: 1, lambda y, a, b: -1),
     "mul": (lambda y, a, b: b, lambda y, a, b: a),
-    "div": (lambda y, a, b: 1 / b, lambda y, a, b: -y * (1 / b)),
+    "div": (lambda y, a, b: 1 / b, lambda y, a, b: -y),
+    "unbounded": (lambda y, a: 1,),
     "neg": (lambda y, a: -1,),
     "abs": (lambda y, a: _unless_zero(a, _sign(a)),),
     "max": (lambda y, a, b: b <= a, lambda y, a, b: a < b),
@@ -29,7 +33,7 @@ _PARTIALS: dict[str, tuple[Callable[..., Any], ...]] = {
     "copysign": (lambda y, a, b: _sign(a) * _sign(b), lambda y, a, b: 0),
     "sqrt": (lambda y, a: _unless_zero(a, 0.5 / y),),
     "pow": (
-        lambda y, a, b: a.then("eq", 0).then("where", b.then("eq", 1), b * y / a),
+        lambda y, a, b: b * y,
         lambda y, a, b: _unless_zero(a, y * a.then("log")),
     ),
     "exp": (lambda y, a: y,),
@@ -52,22 +56,70 @@ _PARTIALS: dict[str, tuple[Callable[..., Any], ...]] = {
 }
 
 
-def chain(node: Node, position: int, seed: Node) -> Node:
-    """`seed` times the derivative of `node` in its argument at `position`."""
+def chain(node: Node, position: int, seed: Node, may_overflow: bool = False) -> Node:
+    """`seed` times the derivative of `node` in its argument at `position`.
+
+    If the node `may_overflow`, the seed is divided by the argument first, as both are then tiny.
+    """
     if node.op == "where" and position:
         return node.args[0].then("where", *((seed, 0) if position == 1 else (0, seed)))
     if node.op not in _PARTIALS:
         return node.graph.zero
-    return seed * _PARTIALS[node.op][position](node, *node.args)
+    partial, argument = _PARTIALS[node.op][position](node, *node.args), node.args[position]
+    if (node.op, position) not in (("div", 1), ("pow", 0)):
+        return seed * partial
+    inverse = 1 / argument
+    if node.op == "pow":  # at 0, only a power of 1 has a slope that is neither 0 nor infinite
+        at_zero = argument.then("eq", 0)
+        inverse = at_zero.then("where", 1, inverse)
+        partial = at_zero.then("where", node.args[1].then("eq", 1), partial)
+    return seed * inverse * partial if may_overflow else seed * (inverse * partial)
+
+
+def mark_unbounded(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[Node]:
+    """Mark each denominator that overflows at some `inputs`, as in 1/(1 + 1/x) when x dies out.
+
+    Its quotient goes quietly to 0, and the mark keeps its derivative from being 0 · ∞.
+    """
+    order = ancestors(outputs)
+    moving = dependents(order, inputs)
+
+    def can_overflow(node: Node) -> bool:
+        if node.op == "exp":
+            return node.args[0].op != "min"  # as in a sigmoid
+        return node.args[1] in moving if node.op == "div" else node.op in ("pow", "cosh")
+
+    unbounded = dependents(order, filter(can_overflow, moving))
+    new: dict[Node, Node] = {}
+    for node in order:
+        args = [new[arg] for arg in node.args]
+        if node.op == "div" and node.args[1] in unbounded:
+            args[1] = args[1].then("unbounded")
+        new[node] = node.graph.apply(node.op, *args) if args else node
+    return [new[node] for node in outputs]
+
+
+def _saturating(order: Sequence[Node]) -> set[Node]:
+    return {node for node in order if node.op == "div" and node.args[1].op == "unbounded"}
+
+
+def _unless_overflowing(quotient: Node, term: Node) -> Node:
+    return (abs(quotient.args[1]) < _HUGE).then("where", term, 0)
 
 
 def tangents(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node]:
     """Forward mode: the change in `outputs` when each key of `seeds` changes by its value."""
-    change = dict(seeds)
-    for node in ancestors(outputs):
-        terms = [chain(node, i, change[arg]) for i, arg in enumerate(node.args) if arg in change]
+    change, order = dict(seeds), ancestors(outputs)
+    saturating = _saturating(order)
+    overflowing = set(ancestors(node.args[1] for node in saturating))
+    for node in order:
+        terms = [
+            chain(node, i, change[arg], node in overflowing)
+            for i, arg in enumerate(node.args)
+            if arg in change
+        ]
         if terms and (total := node.graph.total(terms)) is not node.graph.zero:
-            change[node] = total
+            change[node] = _unless_overflowing(node, total) if node in saturating else total
     return [change.get(node, node.graph.zero) for node in outputs]
 
 
@@ -78,14 +130,19 @@ def cotangents(seeds: Iterable[tuple[Node, Node]], inputs: Sequence[Node]) -> li
         weights[output] = weights.get(output, output.graph.zero) + weight
     order = ancestors(weights)
     active = dependents(order, inputs)
-    # The branch that a `where` does not take may hold NaN; its zero weight must win.
+    # The branch that a `where` does not take may hold NaN, and a denominator that has overflowed
+    # may hold ∞. Their zero weight must win.
     branches = [arg for node in order if node.op == "where" for arg in node.args[1:]]
+    saturating = _saturating(order)
+    branches += [node.args[1] for node in saturating]
     guarded = set(ancestors(active.intersection(branches)))
     for node in reversed(order):
         weight = weights.get(node, node.graph.zero)
+        if node in saturating:
+            weight = _unless_overflowing(node, weight)
         for position, arg in enumerate(node.args):
             if arg in active and weight is not node.graph.zero:
-                term = chain(node, position, weight)
+                term = chain(node, position, weight, node in guarded)
                 if node in guarded and node.op not in ("add", "sub", "neg", "where"):
                     term = _unless_zero(weight, term)
                 weights[arg] = weights.get(arg, node.graph.zero) + term

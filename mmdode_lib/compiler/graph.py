@@ -17,7 +17,9 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "acos": np.arccos, "atan": np.arctan, "atan2": np.arctan2, "sinh": np.sinh, "cosh": np.cosh,
     "tanh": np.tanh, "erf": special.erf, "erfc": special.erfc, "ndtri": special.ndtri,
     "floor": np.floor, "lt": np.less, "le": np.less_equal, "eq": np.equal, "where": np.where,
+    "periods": np.floor,  # the floor inside a remainder
     "hold": lambda a: a,  # the same value, with no derivative
+    "unbounded": lambda a: a,  # the same value, as a denominator that may overflow
     "opaque": lambda *args: np.nan,  # stands for something that cannot be compiled
 }  # fmt: skip
 

@@ -14,6 +14,7 @@ LANES = 8
 _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq"}
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor", "copysign": "copysign"}
+_INTRINSICS["periods"] = "floor"
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _EXPM1_OVER_R: Any = (  # Taylor's series, economised for |r| ≤ log(2)/2
@@ -128,6 +129,8 @@ class Body:
 
     def _op_hold(self, a: str) -> str:
         return a
+
+    _op_unbounded = _op_hold
 
     def _op_neg(self, a: str) -> str:
         return self._emit(f"fneg {self._vector} {a}")

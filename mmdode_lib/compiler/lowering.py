@@ -83,7 +83,7 @@ def rules(graph: Graph) -> dict[str, Callable[..., Any]]:
         return f["where"](a, 1, 0)
 
     return {
-        **{op: f[op] for op in OPERATIONS if op not in ("hold", "opaque")},
+        **{op: f[op] for op in OPERATIONS if op not in ("periods", "hold", "unbounded", "opaque")},
         **dict.fromkeys(("mm", "mv", "dot", "bmm"), np.matmul),
         **dict.fromkeys(("addmm", "addmv"), addmm),
         **dict.fromkeys(("logical_not", "bitwise_not"), negate),
@@ -93,13 +93,13 @@ def rules(graph: Graph) -> dict[str, Callable[..., Any]]:
         "sub": lambda a, b, alpha=1: f["sub"](a, f["mul"](b, alpha)),
         "rsub": lambda a, b, alpha=1: f["sub"](b, f["mul"](a, alpha)),
         "div": divide,
-        "remainder": lambda a, b: f["sub"](a, f["mul"](divide(a, b, "floor"), b)),
+        "remainder": lambda a, b: f["sub"](a, f["mul"](f["periods"](f["div"](a, b)), b)),
         "reciprocal": lambda a: f["div"](1, a),
         "rsqrt": lambda a: f["pow"](a, -0.5),
         "exp2": lambda a: f["pow"](2, a),
         "log2": lambda a: f["div"](f["log"](a), math.log(2)),
         "log10": lambda a: f["div"](f["log"](a), math.log(10)),
-        "sigmoid": lambda a: f["div"](1, f["add"](1, f["exp"](f["min"](f["neg"](a), 700)))),
+        "sigmoid": lambda a: f["div"](1, f["add"](1, f["exp"](f["min"](f["neg"](a), 500)))),
         "softplus": softplus,
         "special_ndtri": f["ndtri"],
         "relu": lambda a: f["max"](0, a),

@@ -11,14 +11,16 @@ _SCALES = np.repeat([1.0, 300.0], 64)  # of the probes; exp(−E/T) is zero at t
 _ROUNDING = 1e-9
 
 
-def is_continuous(outputs: Sequence[Node], inputs: Sequence[Node]) -> bool:
+def is_continuous(outputs: Sequence[Node], inputs: Sequence[Node], may_wrap: bool = False) -> bool:
     """Whether `outputs` change continuously with `inputs`, as far as can be told.
 
-    Each comparison is put on its threshold at random points, where both outcomes must agree.
+    Each comparison is put on its threshold at random points, where both outcomes must agree. A
+    remainder, such as t % 24, passes if `may_wrap`.
     """
     order = ancestors(outputs)
     moving = dependents(order, inputs)
-    if any(node.op == "floor" and node in moving for node in order):
+    stairs = ("floor",) if may_wrap else ("floor", "periods")
+    if any(node.op in stairs and node in moving for node in order):
         return False
     switches = [node for node in order if node.op in ("lt", "le") and node in moving]
     if not switches:

@@ -51,6 +51,10 @@ def read_long(source: Any, names: Columns, unit: str | None, reading: Reading) -
     ids, owner = _read_owners(table, at.id)
     if clock and unit:
         time = _from_first_row(table, at.time[0], clock, unit, owner, marks)
+    elif owner is not None and dosed.any() and not (time >= 24).any():  # hours of the day, perhaps
+        marks.refuse_separate_dates(owner)
+    if owner is not None:
+        marks.refuse_restarts(owner, time)
     time = np.nan_to_num(time)
     rows = Rows(
         ids, owner, time, values, names.values,
@@ -100,7 +104,7 @@ def _from_first_row(
 ) -> np.ndarray:
     """Dates count from each individual's earliest row. Clock times are taken as they are."""
     if clock.may_be_times_of_day and table.cells[column].dtype.kind != "m":
-        marks.refuse_separate_dates(np.zeros(len(table.cells)) if owner is None else owner)
+        marks.refuse_separate_dates(np.zeros(len(table.cells)) if owner is None else owner, "day")
         if owner is not None:
             clock.refuse_midnight(owner, unit, partial(table.refuse, column))
     if not clock.are_dates or owner is None:

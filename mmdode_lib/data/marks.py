@@ -4,6 +4,7 @@ Their names are those of NONMEM, nlmixr2, Monolix, Pmetrics and PEtab, in any le
 that the user names for another purpose, or in `ignore`, is no mark.
 """
 
+import re
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -33,7 +34,19 @@ _OUTPUTS = (
     "dvid", "cmt", "ytype", "outeq", "obsid", "observableid", "observable", "output", "analyte",
     "endpoint", "variable", "marker", "channel",
 )  # fmt: skip
+_SPELT_OUT = {
+    "additional doses": "addl", "interdose interval": "ii", "steady state": "ss",
+    "infusion rate": "rate", "infusion duration": "dur", "infusion time": "dur", "duration": "dur",
+    "administration id": "adm", "observation id": "obsid", "censoring": "cens", "event id": "evid",
+    "ignored observation": "mdv", "ignored line": "ignore", "occasion": "occ",
+}  # fmt: skip
 _UNSET = r"(?i)|0+([.,]0*)?|false|no?"
+
+
+def _mark(title: object) -> str:
+    """The short name of a mark, from a title such as "Rate (mg/h)" or "INFUSION_RATE"."""
+    name = plain(re.sub(r"[(\[].*|_", " ", str(title)))
+    return _SPELT_OUT.get(name, name)
 
 
 class Marks:
@@ -105,16 +118,27 @@ class Marks:
                 )
                 self._refuse(column, measured & (text != first), cause)
 
-    def refuse_separate_dates(self, owner: np.ndarray) -> None:
+    def refuse_separate_dates(self, owner: np.ndarray, *more_titles: str) -> None:
         """For times of day, which mean nothing without their dates."""
-        for column in self._find("date", "dat1", "dat2", "dat3", "day"):
+        for column in self._find("date", "dat1", "dat2", "dat3", *more_titles):
             text = self._table.text(column)
             first = text.where(text != "").groupby(owner).transform("first")
             cause = "is another day than an earlier row's. Put date and time in one column"
             self._refuse(column, (text != "") & (text != first), cause)
 
+    def refuse_restarts(self, owner: np.ndarray, time: np.ndarray) -> None:
+        """Occasions whose clocks each start again would be laid on top of each other."""
+        for column in self._find("occ", "period"):
+            text = self._table.text(column)
+            of_occasion = pd.Series(time).groupby([owner, text.where(text != "")])
+            spans = of_occasion.agg(["min", "max"]).sort_values("min")
+            overlaps = spans["min"] < spans["max"].groupby(level=0).shift()
+            rows = pd.MultiIndex.from_arrays([owner, text]).isin(spans.index[overlaps])
+            cause = "is an occasion whose times overlap another's. Add this column to `id`"
+            self._refuse(column, rows, cause)
+
     def _find(self, *names: str) -> Iterator[int]:
-        return (column for column in self._unnamed if plain(self._table.header[column]) in names)
+        return (column for column in self._unnamed if _mark(self._table.header[column]) in names)
 
     def _numbers(self, name: str) -> np.ndarray:
         """All NaN if there is no such column."""

@@ -127,12 +127,19 @@ class Table:
             text = self.text(first)
             comments = text.str.match(rf"[Cc]|{COMMENT}").to_numpy(bool)
             other = ~comments & ~text.str.fullmatch(r"[\d.]*").to_numpy(bool)
-            self.refuse(first, other, "is not the C that comments a row out. Write C, or empty it.")
+            self.refuse(
+                first,
+                other,
+                "is not the C that comments a row out. Write C or nothing, or pass ignore='C'.",
+            )
         else:
-            opening = re.compile(rf"\s*{COMMENT}").match
+            flag = r"|C\s*$" if plain(self.header[first]) == "comment" else ""
+            opening = re.compile(rf"\s*(?:{COMMENT}{flag})").match
             commented = np.array([*(bool(opening(str(cell))) for cell in distinct), False])
             comments = commented[codes]
-            if comments.any() and not self.text(first, checked=False)[~comments].any():
+            if comments.any() and self.cells[~comments].astype(object).fillna("").eq("").all(
+                axis=None
+            ):
                 return 0  # every row begins so, with an id such as #12
         self.drop(comments)
         return int(comments.sum())

@@ -56,6 +56,8 @@ def read_rows(
     names = [table.text(side) for side in sides]
     for side, text in zip(sides, names, strict=True):
         table.refuse(side, text == "", "gives no id.")
+        cause = "seems to hold the times. Make that row the header with `skiprows`, or delete it."
+        table.refuse(side, text.str.match(r"(?i)time\s*($|[(\[])"), cause)
     ids, order = _ordered(names if sides else [list(map(str, range(len(y))))])
     return Wide(ids, y[order], times, facts[order], table.commented)
 
@@ -81,6 +83,8 @@ def read_columns(
     if time is None and timed:
         side = columns[0] if is_headless else _time_column(table, columns)
     columns = _without_row_names(table, [column for column in columns if column != side])
+    if side is not None:  # R calls its old row names X when it reads them back
+        columns = [c for c in columns if not (c < side and table.header[c] == "X")]
     _refuse_grouped_columns(table, columns)
 
     if is_headless:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..compiler.autodiff import tangents
+from ..compiler.autodiff import mark_unbounded, tangents
 from ..compiler.graph import Node, ancestors, evaluate, named
 from ..compiler.smoothness import is_continuous
 from ..compiler.trace import Tracer
@@ -91,10 +91,10 @@ class Blueprint:
                 self.jumps = [tracer.nodes(event) for event in equations.events(p, len(x))]
         self.obstacle, self.assigns = tracer.obstacle, tracer.assigns
         self._varying = self.field + noise
-        if not is_continuous(self._varying, [self.graph.leaf("t")]):
+        if not is_continuous(self._varying, [self.graph.leaf("t")], may_wrap=True):
             raise ValueError(
-                "`rhs` or `diffusion` switches abruptly at a value of t, and a solver can step over "
-                "such a switch. Make the switch a state with rate 0, and change it in `jumps`."
+                "`rhs` or `diffusion` switches abruptly at a value of t, which has no derivative in "
+                "that time. Make the switch a state with rate 0, and change it in `jumps`."
             )
         forced = self.graph.leaf("t") in ancestors(self._varying)
         self.fewest_steps = _FEWEST_FORCED_STEPS if forced else 1
@@ -107,6 +107,8 @@ class Blueprint:
                 level, slope = (root * self.graph.leaf("w", 2 * self.wiener + j) for j in (0, 1))
                 self.field[i] += g * (level + ramp * slope) - 0.5 * correction
                 self.wiener += 1
+        inputs = [self.graph.leaf("t"), *self.graph.leaves("x", len(self.start))]
+        self.field, self.observed = (mark_unbounded(n, inputs) for n in (self.field, self.observed))
         self.outputs = [*self.start, *self.field, *self.observed, *sum(self.jumps, [])]
         used = named(ancestors(self.outputs), "given")
         self.uses_doses = any(leaf.value[1] >= len(given.covariates) for leaf in used)

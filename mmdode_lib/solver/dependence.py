@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from ..compiler.autodiff import chain, tangents
-from ..compiler.graph import Node, ancestors, dependents, named
+from ..compiler.graph import Node, ancestors, dependents, named, substitute
 
 # These keep their relative accuracy if their arguments do, unlike sin at π or log at 1.
-_WELL_CONDITIONED = frozenset({"neg", "mul", "div", "sqrt", "pow", "abs"})
+_WELL_CONDITIONED = frozenset({"neg", "mul", "div", "sqrt", "pow", "abs", "unbounded"})
 _EXACT = frozenset({"max", "min", "where", "copysign"})  # these only choose
 _PRECISION = 1e-16
 
@@ -49,6 +49,22 @@ class Dependence:
     def linear_in_states(self) -> set[Node]:
         """The nodes that are a constant plus a constant combination of the states."""
         return set(self.order) - dependents(self.order, [self.t, *self.nonlinear])
+
+    def barriers(self, i: int) -> list[Node]:
+        """Levels other than 0 that state `i` may come ever closer to, and then be driven away from.
+
+        A frequency under changing selection, x′ = s(t) x (1 − x), has one at 1. It is the zero of a
+        factor of the rate that is linear in that state alone.
+        """
+        own, found = self.x[i], []
+        factors = _factors(self.rates[i])
+        drivers = [set(named(ancestors([factor]), "t", "x", "w")) for factor in factors]
+        if len(factors) > 1 and set().union(*drivers) != {own}:
+            for factor, read in zip(factors, drivers, strict=True):
+                if read == {own} and factor in self.linear_in_states:
+                    (slope,) = tangents([factor], {own: self.graph.one})
+                    found.append(-substitute([factor], {own: self.graph.zero})[0] / slope)
+        return [level for level in found if level is not self.graph.zero]
 
     def magnitudes(self, outputs: Sequence[Node]) -> list[Node]:
         """How much each output jitters by rounding in a step, in units of the machine's precision.
@@ -92,6 +108,16 @@ class Dependence:
             return carried + abs(node)
         visible = carried / _PRECISION
         return carried + (visible < abs(node)).then("where", visible, abs(node))
+
+
+def _factors(node: Node) -> list[Node]:
+    """The distinct factors of a product, or of a quotient's numerator."""
+    found, pending = {}, [node]
+    while pending:
+        if (node := pending.pop()) not in found:
+            found[node] = node.op not in ("mul", "neg", "div")
+            pending += () if found[node] else node.args[: 1 if node.op == "div" else 2]
+    return [node for node, is_factor in found.items() if is_factor]
 
 
 def _carried(node: Node, position: int, magnitude: Node) -> Node:

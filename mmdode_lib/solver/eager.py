@@ -22,7 +22,7 @@ from .cohort import Cohort
 from .engine import Adjoint, Engine, Options, normalised, probe, raise_failure
 from .referee import Referee, compile_assessment
 from .steppers import tsit5_error, tsit5_stages
-from .tolerances import FLOOR
+from .tolerances import EXTINCT, FLOOR
 
 MAX_STEPS = 10_000  # between two observations
 _CHECKPOINT_EVERY = 16  # steps
@@ -171,7 +171,9 @@ def _any_failed(referee: Referee) -> bool:
 
 def _stages(cohort: Cohort, t: Tensor, h: Tensor, z: Tensor, rate: Tensor) -> tuple[Tensor, list]:
     points, changes = tsit5_stages(lambda t, z: [cohort.rate(t, z[0])], t, h, [z], [rate])
-    return points[-1][0], changes
+    new = points[-1][0]
+    extinct = torch.where(new[:1].abs() < EXTINCT, new[:1], 0).detach()  # as `flushed` does
+    return torch.cat([new[:1] - extinct, new[1:]]), changes
 
 
 def _attempt(

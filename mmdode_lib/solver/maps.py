@@ -18,6 +18,7 @@ from .blueprint import Blueprint
 from .control import CONTROLS, END
 from .dependence import Dependence
 from .driver import EXPLICIT, IMPLICIT, JUMP, SETUP
+from .tolerances import flushed
 
 
 class Maps:
@@ -64,7 +65,7 @@ class Maps:
         if kind in (EXPLICIT, IMPLICIT):
             stepper = steppers.explicit if kind == EXPLICIT else steppers.implicit
             step = stepper(self.field, self.t, graph.leaf("h"), self.x)
-            out = step.state
+            out = step.state if variant == "adjoint" else list(map(flushed, step.state))
         else:
             out = self._jump() if kind == JUMP else self.x + self.observed
         out = self.setup if kind == SETUP else out

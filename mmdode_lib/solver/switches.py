@@ -25,6 +25,7 @@ from .tolerances import instant
 
 _SIGMOIDS = frozenset({"exp", "expm1", "sinh", "cosh", "tanh", "erf", "erfc", "atan"})
 _SINES = frozenset({"sin", "cos", "tan"})
+_STAIRS = frozenset({"floor", "periods"})
 _TRANSITION = 7.0  # a sigmoid or exponential switches while its argument is within this of zero
 _STRIDE = 1.5  # the most that one step may cover of that
 _SHARE = 0.4  # the most that a term's share of a denominator may change in one step
@@ -93,24 +94,24 @@ class Switches:
                 yield first - second
             elif node.op in ("abs", "copysign"):
                 yield node.args[-1]
-            elif node.op == "floor":
+            elif node.op in _STAIRS:
                 yield (math.pi * node.args[0]).then("sin")
 
     def _excesses(self) -> Iterator[Node]:
         """For each smooth switch, how far the step goes, over how far it may go."""
         moving, nodes = self._dependence.moving, self._nodes
         phases = [node.args[0] for node in nodes if node.op in _SINES]
-        phases += [math.pi * node.args[0] for node in nodes if node.op == "floor"]
+        phases += [math.pi * node.args[0] for node in nodes if node.op in _STAIRS]
         for phase in self._courses(phases):
             yield abs(phase.end - phase.start)
-            yield _hidden_turn(phase)
+            yield _overshoot(phase)
 
         powers = [node.args for node in nodes if node.op == "pow"]
         arguments = [node.args[0] for node in nodes if node.op in _SIGMOIDS]
         arguments += [b * a.then("log") for a, b in powers if b in moving]
         for argument in self._courses(arguments):
             yield abs(_clipped(argument.end) - _clipped(argument.start)) / _STRIDE
-            yield _hidden_turn(argument)
+            yield _overshoot(argument)
 
         powers = [(a, b) for a, b in powers if b not in moving]
         bases = self._courses([base for base, _ in powers])
@@ -140,7 +141,7 @@ class Switches:
         found, pending = set(), list(denominators)
         while pending:
             node = pending.pop()
-            is_arithmetic = node.op in ("add", "sub", "mul", "neg")
+            is_arithmetic = node.op in ("add", "sub", "mul", "neg", "unbounded")
             if is_arithmetic and node not in found and self._can_switch(node):
                 found.add(node)
                 pending += node.args
@@ -165,17 +166,18 @@ def _share(term: Node, other: Node) -> Node:
     return 1 / (1 + abs(other / term))  # in this form, either may have overflowed
 
 
-def _hidden_turn(course: Course) -> Node:
-    """How far the node may go beyond both of its ends, if it turns in between.
+def _overshoot(course: Course) -> Node:
+    """How far the node may go beyond both of its ends. It is negative if it cannot.
 
-    A convex function lies above its tangents, so that is at most the smaller of the two slopes.
+    A convex function or a cubic stays between its ends and its two tangents' values at mid-step.
     """
-    turns = course.start_slope * course.end_slope < 0
-    return turns.then("where", _smaller(abs(course.start_slope), abs(course.end_slope)), 0)
+    change = course.end - course.start
+    first, second = abs(course.start_slope - change), abs(course.end_slope - change)
+    return 0.5 * ((first < second).then("where", second, first) - abs(change))
 
 
 def _hidden_peak(base: Course, exponent: Node) -> Node:
-    """The same bound for a maximum of log |base|ⁿ. It is negative if there is none."""
+    """How far log |base|ⁿ may peak above its ends: by the smaller slope, if it rises and falls."""
     rise, fall = base.start_slope / base.start, -base.end_slope / base.end
     return _smaller(exponent * rise, exponent * fall)
 
@@ -199,7 +201,7 @@ def _up_to_kink(gap: Course, rounding: Node) -> Node:
     root = (root < 0.9).then("where", root, 1 - (end - aim) / end_slope)
     root = ((root < 1) * (graph.zero < root)).then("where", root, 0.5)
 
-    may_dip = _smaller(start, end) < _smaller(-start_slope, end_slope)
+    may_dip = _smaller(start + 0.5 * start_slope, end - 0.5 * end_slope) < 0
     approach = (end < 0.25 * rounding).then("where", root, may_dip.then("where", 0.5, 1))
     speed = abs(start_slope)
     across = (4 * rounding < speed).then("where", 3 * rounding / speed, 1)

@@ -13,6 +13,7 @@ from .steppers import Step
 
 FLOOR = 1e-4  # where a state has an absolute tolerance, it is FLOOR · rtol · its peak so far
 UNDERFLOW = 1e-290  # the absolute tolerance of every state
+EXTINCT = 1e-280  # a smaller state is 0
 _DRAINED = 1e-5  # of its peak: below this, a state would show what a depot's floor let through
 _ROUNDING = 4e-15  # some twenty roundings, as the error estimate is a sum over all stages
 
@@ -20,6 +21,11 @@ _ROUNDING = 4e-15  # some twenty roundings, as the error estimate is a sum over 
 def instant(t: Node) -> Node:
     """A step so short that it is hardly more than the rounding of `t`."""
     return 1e-13 * abs(t) + 1e-20 * t.graph.leaf("ahead")
+
+
+def flushed(state: Node) -> Node:
+    """0 for a state near underflow, before its error can change its sign. Derivatives stay."""
+    return state - (abs(state) < EXTINCT).then("where", state, 0).then("hold")
 
 
 def largest(nodes: Sequence[Node]) -> Node:
@@ -50,7 +56,7 @@ class Tolerances:
         self.allowed = []
         for i, (leaving_zero, rounding) in enumerate(terms):
             floor = last_resort + self._floor if dependence.x[i] in depots else last_resort
-            relative = 0.5 * self._rtol * (self._before[i] + self._after[i])
+            relative = 0.5 * self._rtol * self._scale(i, step)
             absolute = floor * self._rtol * self.peaks[i] + graph.leaf("atol", i)
             self.allowed.append(relative + absolute + leaving_zero + rounding)
 
@@ -60,6 +66,14 @@ class Tolerances:
             for i, rate in enumerate(dependence.rates)
             if rate in fed and dependence.x[i] not in depots
         )
+
+    def _scale(self, i: int, step: Step) -> Node:
+        """The state's size at both ends together, or its distance from a barrier if that is less."""
+        scale = self._before[i] + self._after[i]
+        for level in self._dependence.barriers(i):
+            distance = abs(self._dependence.x[i] - level) + abs(step.state[i] - level)
+            scale = (distance < scale).then("where", distance + _ROUNDING * scale, scale)
+        return scale
 
     def _leaving_zero(self) -> list[Node]:
         """A state that leaves zero like t⁵ has the same relative error at any step length.
