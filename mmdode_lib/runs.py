@@ -144,11 +144,12 @@ def share(
     if len(tasks) == 1 or watch.callback or joblib.effective_n_jobs(n_jobs) == 1:
         yield from (function(*task, watch) for task in tasks)
         return
-    # The multiprocessing backend cannot pickle a lambda by itself, nor hand results back one by one.
     jobs = (partial(_in_worker, function, task) for task in tasks)
-    calls = (joblib.delayed(joblib.wrap_non_picklable_objects(job, False))() for job in jobs)
-    one_by_one = joblib.parallel.get_active_backend()[0].supports_return_generator
-    how = {"return_as": "generator" if one_by_one else "list", "max_nbytes": None}
-    for result in joblib.Parallel(n_jobs, **how)(calls):
+    return_as = "generator"
+    if not joblib.parallel.get_active_backend()[0].supports_return_generator:
+        # This is the multiprocessing backend, which cannot pickle a lambda by itself either.
+        jobs, return_as = (joblib.wrap_non_picklable_objects(job, False) for job in jobs), "list"
+    calls = (joblib.delayed(job)() for job in jobs)
+    for result in joblib.Parallel(n_jobs, return_as=return_as, max_nbytes=None)(calls):
         watch.tick(len(getattr(result, "rows", result)))
         yield result

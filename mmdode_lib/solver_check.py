@@ -3,6 +3,7 @@
 import numpy as np
 
 from .errors import SolverError
+from .frames import data_frames
 from .objective import Evaluation
 from .parameters import Point
 from .problem import Draws, Problem
@@ -35,8 +36,9 @@ def gradient_error(evaluation: Evaluation) -> np.ndarray:
 def simulation_error(problem: Problem, point: Point) -> float:
     """√Σ (error / scatter)² over all measurements, or 0 if either solver fails.
 
-    This roughly bounds the move of any estimate, in standard errors, and needs no derivative. The
-    scatter is the typical distance of a simulation, plus that of the data, from the model's mean.
+    This roughly bounds the move of any estimate, in standard errors, and needs no derivative. A
+    kernel sees whole rows, so the scatter is pooled over a group's columns. It is the typical
+    distance of a simulation, plus that of the data, from the model's mean.
     """
     try:
         both = _usual_and_tight(problem.near(point))
@@ -44,9 +46,12 @@ def simulation_error(problem: Problem, point: Point) -> float:
     except SolverError:  # the verdict names a failure
         return 0.0
     total = 0.0
-    for stack, y, better in zip(problem.stacks, usual, tight, strict=True):
+    for stack, frame, *solved in zip(
+        problem.stacks, data_frames(problem), usual, tight, strict=True
+    ):
+        y, better, rows = map(frame.apply, (*solved, stack.rows[:, :_DRAWS]))
         mean = better.mean(1, keepdims=True)
-        scatter = abs(better - mean).mean(1) + np.median(abs(stack.rows[:, :_DRAWS] - mean), 1)
-        ratios = ((y - better) / (scatter[:, None] + 1e-300)) ** 2
-        total += stack.counts.sum(1) @ ratios.mean(1).sum(1)
+        scatter = abs(better - mean).mean(1) + np.median(abs(rows - mean), 1)
+        pooled = (scatter**2).sum(1) / stack.real.sum(1) + 1e-300
+        total += stack.counts.sum(1) @ (((y - better) ** 2).mean(1).sum(1) / pooled)
     return float(np.sqrt(total))

@@ -87,7 +87,11 @@ def mark_unbounded(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[Node
     def can_overflow(node: Node) -> bool:
         if node.op == "exp":
             return node.args[0].op != "min"  # as in a sigmoid
-        return node.args[1] in moving if node.op == "div" else node.op in ("pow", "cosh")
+        if node.op == "pow":
+            base, exponent = node.args
+            is_negative = exponent.op == "neg" or (exponent.op == "const" and exponent.value < 0)
+            return is_negative or (exponent in moving and base not in moving)
+        return node.args[1] in moving if node.op == "div" else node.op == "cosh"
 
     unbounded = dependents(order, filter(can_overflow, moving))
     new: dict[Node, Node] = {}

@@ -24,7 +24,7 @@ def read_numbers(
     """(rows, `columns` then `covariates`), with NaN for missing. A covariate may be true or false."""
     columns = [*columns, *covariates]
     texts = {c: table.text(c) for c in columns if table.cells[c].dtype.kind not in "biuf"}
-    marked = {c: text for c, text in texts.items() if re.search(f"[,_−{_SPACES}]", "".join(text))}
+    marked = {c: text for c, text in texts.items() if _needs_care("".join(text.tolist()))}
     if marked or table.reading.decimal == "," or table.reading.thousands:
         texts = _with_decimal_points(table, texts)
     found = np.empty((len(table.cells), len(columns)))
@@ -37,6 +37,11 @@ def read_numbers(
     codes = pd.to_numeric(pd.Series(listed(table.reading.na_values), dtype=object), errors="coerce")
     found[np.isin(found, codes.dropna().to_numpy(float))] = np.nan
     return found
+
+
+def _needs_care(text: str) -> bool:
+    """Whether Python would misread or refuse a number in this text that people can read."""
+    return any(sign in text for sign in ",_−" + _SPACES)
 
 
 def _parse(table: Table, column: int, text: pd.Series, is_covariate: bool) -> np.ndarray:

@@ -38,6 +38,8 @@ class Table:
             raise ValueError(f"A table must be a DataFrame or a path, not {type(source).__name__}.")
         self.cells = cells.set_axis(range(len(self.header)), axis=1)
         self._missing = [*_MISSING, *map(str, listed(reading.na_values))]
+        self._read = self.cells  # the cells whose `text` is kept in `_texts`
+        self._texts: dict[int, tuple[pd.Series, bool]] = {}
         self.commented = self._drop_comments(names)
 
     def find(self, name: Any) -> int:
@@ -58,11 +60,15 @@ class Table:
 
         If `checked`, a spreadsheet's error is refused.
         """
-        codes, distinct = pd.factorize(self.cells[column])
-        texts = np.array([*(str(cell).strip() for cell in distinct), ""], object)
-        texts[pd.Series(texts, dtype=object).isin(self._missing)] = ""
-        found = pd.Series(texts[codes], dtype=object)
-        if checked and "#" in "".join(texts):
+        if self._read is not self.cells:
+            self._read, self._texts = self.cells, {}
+        if column not in self._texts:
+            codes, distinct = pd.factorize(self.cells[column])
+            texts = np.array([*(str(cell).strip() for cell in distinct.tolist()), ""], object)
+            texts[pd.Series(texts, dtype=object).isin(self._missing)] = ""
+            self._texts[column] = pd.Series(texts[codes], dtype=object), "#" in "".join(texts)
+        found, may_hold_errors = self._texts[column]
+        if checked and may_hold_errors:
             self.refuse(
                 column, found == NO_STORED_VALUE,
                 "is a formula with no stored value. Open the file in a spreadsheet, and save it.",
