@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: figures test lint lab bench studies
+.PHONY: figures test check lint lab bench studies
 
 figures: .venv/installed
 	$(BIN)/python notebooks/support.py
@@ -9,10 +9,14 @@ figures: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest tests mmdode_lib notebooks --nbval-lax --nbval-current-env --nbval-cell-timeout=900
 
+check: lint
+	$(BIN)/pytest -q -m "not slow" tests mmdode_lib
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 lab: .venv/installed
 	$(BIN)/jupyter lab notebooks

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 import mmdode_lib as md
-from mmdode_lib.compiler.graph import ancestors
-from mmdode_lib.compiler.instructions import LANES
-from mmdode_lib.solver.blueprint import Given
-from mmdode_lib.solver.driver import TAPE_ROWS
+from mmdode_lib.engine import CPU, CovariateLayout, Designs
+from mmdode_lib.engine.compiler.graph import ancestors
+from mmdode_lib.engine.compiler.instructions import LANES
+from mmdode_lib.engine.solver.driver import TAPE_ROWS
 
 from .study import seconds
 from .workloads import Workload
@@ -30,13 +30,14 @@ def of_step(work: Workload, model: md.Model, n: int, rows: int) -> float:
 
     A solve with its gradient counts as three solves.
     """
-    blueprint = model.blueprint(work.theta, Given(), torch.device("cpu"))
-    engine, states = model.engine(blueprint, model.space.active), len(blueprint.start)
+    designs = Designs(CovariateLayout(), np.empty((1, 1, 0)), work.times[None])
+    _, integrator = model.simulator(designs, work.theta, model.space.active, CPU, n).solver.parts
+    states = integrator.maps.states
     theta, steps = torch.tensor(work.theta, requires_grad=True), []
     for seed in range(20):
         model.simulate(work.times, 1, params={"theta": theta}, seed=seed, gradient="adjoint")
-        steps.append(engine._longest / ((states + TAPE_ROWS) * LANES) - len(work.times))
-    rate = sum(_COSTS.get(node.op, 0.5) for node in ancestors(engine._maps.rates) if node.args)
+        steps.append(integrator.longest_tape / ((states + TAPE_ROWS) * LANES) - len(work.times))
+    rate = sum(_COSTS.get(node.op, 0.5) for node in ancestors(integrator.maps.rates) if node.args)
     solver = 3 * n * np.mean(steps) * 6 * (rate + 4 * states)
     pairs = n * (n / 2 + rows) * (_COSTS["exp"] + len(work.times) * work.observed)
     return (solver + pairs + n * (n + rows) * len(work.times) * work.observed) * multiply_add()

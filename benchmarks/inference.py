@@ -15,13 +15,13 @@ from .study import each, main
 
 def fit_case(
     case: Case, data: md.Data, start: dict, seed: int
-) -> tuple[np.ndarray, np.ndarray, bool]:
+) -> tuple[np.ndarray, np.ndarray, bool, np.ndarray]:
     fit = md.fit(case.model, data, start=start, seed=seed, progress=False)
-    return case.errors(fit), case.covered(fit), fit.converged
+    return case.errors(fit), case.covered(fit), fit.converged, case.z(fit)
 
 
 def tally(results: list[tuple]) -> dict[str, Any]:
-    errors, covered, converged = map(np.array, zip(*results, strict=True))
+    errors, covered, converged, z = map(np.array, zip(*results, strict=True))
     return {
         "fits": len(results),
         "converged": converged.mean(),
@@ -29,6 +29,7 @@ def tally(results: list[tuple]) -> dict[str, Any]:
         "worst RMS error": np.sqrt((errors**2).mean(0)).max(),
         "coverage": covered.mean(),
         "least coverage": covered.mean(0).min(),
+        "RMS z": np.sqrt(np.nanmean(z**2)),
     }
 
 
@@ -88,7 +89,9 @@ def own_designs(count: int = 100) -> dict[str, Any]:
     }
 
 
-def slips(count: int = 100, shares: tuple[float, ...] = (0.01, 0.02, 0.03)) -> dict[str, Any]:
+def gross_errors(
+    count: int = 100, shares: tuple[float, ...] = (0.01, 0.02, 0.03)
+) -> dict[str, Any]:
     """A share of single values are ten times too large: in 18%, 33% or 46% of the individuals."""
 
     def one(seed: int, share: float) -> tuple:
@@ -183,5 +186,5 @@ def twelve_patients(count: int = 100) -> dict[str, Any]:
 if __name__ == "__main__":
     main(
         starts, long_horizon, coverage, noisy_coverage, rejections, outliers, units, networks,
-        other_models, designs, twelve_patients, own_designs, slips,
+        other_models, designs, twelve_patients, own_designs, gross_errors,
     )  # fmt: skip

@@ -33,8 +33,15 @@ class Case(NamedTuple):
         return np.array([fit.params[name] / value - 1 for name, value in self.truth.items()])
 
     def covered(self, fit: md.Fit) -> np.ndarray:
-        table = fit.confint()
-        return np.array([table.low[k] <= value <= table.high[k] for k, value in self.truth.items()])
+        """An interval without an upper end says nothing, and counts as a miss."""
+        table, truth = fit.confint().loc[list(self.truth)], np.array([*self.truth.values()])
+        return ((table.low <= truth) & (truth <= table.high) & (table.high < np.inf)).to_numpy()
+
+    def z(self, fit: md.Fit) -> np.ndarray:
+        """The errors, in standard errors."""
+        return np.array(
+            [(fit.params[k] - value) / fit.stderr[k] for k, value in self.truth.items()]
+        )
 
 
 def _case(rhs: Any, initial: Any, truth: dict[str, float], times: Any, **more: Any) -> Case:
@@ -92,36 +99,6 @@ def mixture(seed: int, n: int) -> np.ndarray:
 def circles(seed: int, n: int) -> np.ndarray:
     """Experiment 3.2's target."""
     return make_circles(n, noise=0.1, random_state=seed)[0]
-
-
-def lotka_volterra() -> Case:
-    def rhs(t: Any, x: Any, p: Any) -> Any:
-        return x[0] * (p.birth - p.kill * x[1]), x[1] * (p.feed * x[0] - p.death)
-
-    truth = {"birth": 1.5, "kill": 1.0, "feed": 0.8, "death": 2.0}
-    initial = lambda p, draw: draw.lognormal([1.0, 1.0], 0.15)  # noqa: E731
-    return _case(rhs, initial, truth, np.linspace(0, 10, 16), observe=_noisy(0.1))
-
-
-def fitzhugh_nagumo() -> Case:
-    def rhs(t: Any, x: Any, p: Any) -> Any:
-        return p.c * (x[0] - x[0] ** 3 / 3 + x[1]), -(x[0] - p.a + p.b * x[1]) / p.c
-
-    initial = lambda p, draw: draw.normal([-1.0, 1.0], 0.2)  # noqa: E731
-    truth = {"a": 0.2, "b": 0.2, "c": 3.0}
-    return _case(rhs, initial, truth, np.linspace(0, 20, 21), observe=_noisy(0.1))
-
-
-def epidemic() -> Case:
-    def rhs(t: Any, x: Any, p: Any) -> Any:
-        infections = p.beta * x[0] * x[1] / 1e4
-        return -infections, infections - p.gamma * x[1]
-
-    return _case(
-        rhs, lambda p, draw: (1e4, draw.lognormal(p.seeded, 0.5)),
-        {"beta": 0.5, "gamma": 0.2, "seeded": 10.0}, np.linspace(4, 60, 15),
-        observe=lambda t, x, p, draw: draw.lognormal(x[1], 0.1),
-    )  # fmt: skip
 
 
 def brusselator() -> Case:

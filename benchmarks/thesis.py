@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 
 import mmdode_lib as md
-from mmdode_lib.methods import Method
 
 from . import problems
 from .study import each, main
 
 
 def worst_error(
-    seed: int, method: Method, start: dict | None, points: int = 10, gradient: str = "auto"
+    seed: int, method: md.Method, start: dict | None, points: int = 10, gradient: str = "auto"
 ) -> float:
     case = problems.schnakenberg(points=points)
     y = case.simulate(seed if start else 0)
@@ -23,7 +22,7 @@ def worst_error(
     return abs(case.errors(fit)).max()
 
 
-def _algorithms(steps: int) -> dict[str, Method]:
+def _algorithms(steps: int) -> dict[str, md.Method]:
     return {
         "Algorithm 1": md.SGD(0.1, steps, 100),
         "Algorithm 2 as printed": md.NaturalSGD(0.1, steps, 100, damping=0, max_step=None),

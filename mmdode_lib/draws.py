@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .errors import unknown
-from .parameters import as_array
+from .errors import as_array, unknown
 
+Numbers = Any  # a tensor, an array, a number, or a nested sequence of them
 Size = int | Sequence[int] | None
 
 
-def tensor(value: Any) -> Tensor:
+def tensor(value: Numbers) -> Tensor:
     """A float64 tensor from a tensor, an array, a number or a nested sequence of them."""
     if isinstance(value, tuple | list) and value:
         return torch.stack([tensor(item) for item in value])
@@ -28,7 +28,8 @@ def _below(z: Tensor) -> Tensor:
 class Draw:
     """Each method transforms standard normal numbers, which it takes from `source`.
 
-    Arguments broadcast against each other and against `size`.
+    Arguments broadcast against each other and against `size`. A new law is one more method: it
+    gets its normals from `_take`, and turns them into its values by differentiable torch arithmetic.
     """
 
     def __init__(self, source: Callable[[int], Tensor]) -> None:
@@ -40,17 +41,17 @@ class Draw:
         laws = [law for law in vars(Draw) if not law.startswith("_")]
         raise AttributeError(unknown(name, laws, "draw") + " A draw must be differentiable.")
 
-    def _take(self, size: Size, *arguments: Any) -> tuple[Tensor, ...]:
+    def _take(self, size: Size, *arguments: Numbers) -> tuple[Tensor, ...]:
         tensors = [tensor(a) for a in arguments]
         shape = np.broadcast_shapes(() if size is None else size, *(t.shape for t in tensors))
         self.count += math.prod(shape)
         return self._source(math.prod(shape)).reshape(shape), *tensors
 
-    def normal(self, mean: Any = 0.0, sd: Any = 1.0, size: Size = None) -> Tensor:
+    def normal(self, mean: Numbers = 0.0, sd: Numbers = 1.0, size: Size = None) -> Tensor:
         z, mean, sd = self._take(size, mean, sd)
         return mean + sd * z
 
-    def lognormal(self, median: Any, sd: Any, size: Size = None) -> Tensor:
+    def lognormal(self, median: Numbers, sd: Numbers, size: Size = None) -> Tensor:
         """`sd` is the standard deviation of the logarithm."""
         if isinstance(median, int | float) and median == 0:
             raise ValueError(
@@ -59,12 +60,17 @@ class Draw:
         z, median, sd = self._take(size, median, sd)
         return median * torch.exp(sd * z)
 
-    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Size = None) -> Tensor:
+    def uniform(self, low: Numbers = 0.0, high: Numbers = 1.0, size: Size = None) -> Tensor:
         z, low, high = self._take(size, low, high)
         return low + (high - low) * _below(z)
 
     def truncated_normal(
-        self, mean: Any, sd: Any, low: Any = -math.inf, high: Any = math.inf, size: Size = None
+        self,
+        mean: Numbers,
+        sd: Numbers,
+        low: Numbers = -math.inf,
+        high: Numbers = math.inf,
+        size: Size = None,
     ) -> Tensor:
         """N(mean, sd²), given that it lies between `low` and `high`."""
         z, mean, sd, low, high = self._take(size, mean, sd, low, high)
@@ -75,7 +81,7 @@ class Draw:
         distance = torch.special.ndtri(torch.minimum(left, right))
         return mean + sd * torch.copysign(distance, left - right)
 
-    def multivariate_normal(self, mean: Any, cov: Any) -> Tensor:
+    def multivariate_normal(self, mean: Numbers, cov: Numbers) -> Tensor:
         cov = tensor(cov)
         if cov.ndim != 2 or cov.shape[0] != cov.shape[1]:
             raise ValueError(f"cov must be a square matrix, not of shape {tuple(cov.shape)}.")
@@ -85,7 +91,7 @@ class Draw:
             value, cov = value + column * z[j], cov - column[:, None] * column
         return value
 
-    def choice(self, rows: Any) -> Tensor:
+    def choice(self, rows: Numbers) -> Tensor:
         """One of `rows` (numbers, or rows of numbers), each as likely as any other."""
         table = as_array(rows, "The rows of draw.choice")
         if table.ndim == 0 or not table.size or not np.isfinite(table).all():

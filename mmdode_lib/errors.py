@@ -47,6 +47,25 @@ def one_of(value: Any, name: str, *allowed: str) -> None:
         raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
 
 
+def as_array(value: Any, what: str) -> np.ndarray:
+    """A float64 array from a number, nested list, array or tensor."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu().double().numpy()
+    try:
+        typed = np.asarray(value) if isinstance(value, list | tuple) else value
+        if getattr(getattr(typed, "dtype", None), "kind", "f") in "mM":
+            raise TypeError("durations and dates have no unit here. Divide them by one.")
+        return np.asarray(typed, float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{what} must be numbers of one shape: {error}") from None
+
+
+def check_rtol(rtol: float) -> float:
+    if not 1e-14 <= rtol < 1:
+        raise ValueError(f"Need 1e-14 ≤ rtol < 1, not {rtol}.")
+    return float(rtol)
+
+
 def whole_number(value: Any, name: str, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")

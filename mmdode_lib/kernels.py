@@ -10,9 +10,19 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from .compiler.fingerprint import fingerprint
-from .compiler.torch_state import float64_device
-from .parameters import as_array
+from .engine import ZERO_DISTANCE, float64_device
+from .errors import as_array
+
+__all__ = [
+    "Energy",
+    "Gaussian",
+    "InverseMultiquadric",
+    "Kernel",
+    "Matern",
+    "Polynomial",
+    "median_lengthscale",
+]
+Numbers = Sequence[float] | Tensor  # a kernel's `numbers`, which are a tensor while it is compiled
 
 
 class Kernel:
@@ -28,29 +38,40 @@ class Kernel:
     smooth = True  # it has a metric (2.8) at zero distance
     definite = True  # and not only conditionally so
 
-    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Numbers) -> Tensor:
         raise NotImplementedError
 
-    def structure(self) -> Any:
-        """Equal for kernels that differ only in `numbers`."""
+    @property
+    def built_in(self) -> bool:
+        """Whether it is made of this module's kernels alone, which never change once built."""
+        parts = (part for part in self.arguments if isinstance(part, Kernel))
+        return type(self).__module__ == __name__ and all(part.built_in for part in parts)
+
+    def structure(self) -> tuple:
+        """All that its compiled form depends on, which leaves out the values of `numbers`.
+
+        Of a user's kernel, that may be any attribute or method.
+        """
         if type(self).__module__ == __name__:
-            return type(self), self._form()
+            return type(self).__name__, self._form()
         written = [vars(kind) for kind in type(self).__mro__[:-1] if kind.__module__ != __name__]
         tables = [vars(self) | {"numbers": len(self.numbers)}, *written]
         values = [v for table in tables for k, v in table.items() if not k.startswith("__")]
-        return type(self), *fingerprint([v.fget if isinstance(v, property) else v for v in values])
+        bases = [kind.__qualname__ for kind in type(self).__mro__]
+        return *bases, *(v.fget if isinstance(v, property) else v for v in values)
 
-    def _form(self) -> Any:
+    def _form(self) -> object:
+        """The settings of a kernel of this module that are not among its `numbers`."""
         return len(self.numbers)
 
-    def __call__(self, x: Any, y: Any) -> Tensor:
+    def __call__(self, x: ArrayLike | Tensor, y: ArrayLike | Tensor) -> Tensor:
         x, y = as_rows(x, "x"), as_rows(y, "y")
         if self.radial:
             centre = y.detach().median(0).values
             x, y = x - centre, y - centre
         inner, total = x @ y.T, (x * x).sum(1)[:, None] + (y * y).sum(1)
         squared = total - 2 * inner
-        squared = torch.where(squared > ROUNDING * total, squared, 0.0)
+        squared = torch.where(squared > ZERO_DISTANCE * total, squared, 0.0)
         return self.formula(squared, inner, self.numbers)
 
     def __add__(self, other: Kernel) -> Kernel:
@@ -64,9 +85,6 @@ class Kernel:
     def __repr__(self) -> str:
         shown = (f"{a:.4g}" if isinstance(a, float) else repr(a) for a in self.arguments)
         return f"{type(self).__name__}({', '.join(shown)})"
-
-
-ROUNDING = 1e-14  # of ‖x‖² + ‖y‖²: a squared distance below this is zero
 
 
 class _Scaled(Kernel):
@@ -86,32 +104,32 @@ class _Scaled(Kernel):
 class Gaussian(_Scaled):
     """exp(−‖x − y‖²/2ℓ²). The thesis's σ in equation 4.3 is 1/2ℓ²."""
 
-    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Numbers) -> Tensor:
         return torch.exp(squared * (-0.5 * numbers[0]))
 
 
-class Ladder(_Scaled):
-    """The mean of `rungs` Gaussians with lengthscales ℓ, ℓ/2, ℓ/4 …, for the price of one."""
+class MultiscaleGaussian(_Scaled):
+    """The mean of `scales` Gaussians with lengthscales ℓ, ℓ/2, ℓ/4 …, for the price of one."""
 
-    def __init__(self, lengthscale: float, rungs: int) -> None:
+    def __init__(self, lengthscale: float, scales: int) -> None:
         super().__init__(lengthscale)
-        self.rungs, self.arguments = rungs, (self.lengthscale, rungs)
+        self.scales, self.arguments = scales, (self.lengthscale, scales)
 
-    def _form(self) -> Any:
-        return self.rungs
+    def _form(self) -> object:
+        return self.scales
 
-    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Numbers) -> Tensor:
         total = term = torch.exp(squared * (-0.5 * numbers[0]))
-        for _ in range(self.rungs - 1):
+        for _ in range(self.scales - 1):
             term = term.clamp(min=1e-60) ** 4  # subnormal numbers are slow
             total = total + term
-        return total / self.rungs
+        return total / self.scales
 
 
 class InverseMultiquadric(_Scaled):
     """1/√(1 + ‖x − y‖²/ℓ²)."""
 
-    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Numbers) -> Tensor:
         return torch.rsqrt(1 + squared * numbers[0])
 
 
@@ -124,10 +142,10 @@ class Matern(_Scaled):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}.")
         self.nu, self.smooth, self.arguments = nu, nu > 1, (self.lengthscale, float(nu))
 
-    def _form(self) -> Any:
+    def _form(self) -> object:
         return self.nu
 
-    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Numbers) -> Tensor:
         # The root has no derivative at 0 even where the kernel has two; 1e-12 restores them.
         s = torch.sqrt(squared * (2 * self.nu * numbers[0]) + 1e-12 * self.smooth)
         return (1 + (self.nu > 1) * s + (self.nu > 2) / 3 * s * s) * torch.exp(-s)
@@ -138,7 +156,7 @@ class Energy(Kernel):
 
     smooth = definite = False
 
-    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Numbers) -> Tensor:
         return -torch.sqrt(squared)
 
 
@@ -152,7 +170,7 @@ class Polynomial(Kernel):
         self.numbers, self.arguments = tuple(array.tolist()), (array.tolist(),)
         self.radial = len(array) == 1
 
-    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Numbers) -> Tensor:
         total = 0 * inner
         for i in reversed(range(len(numbers))):
             total = total * inner + numbers[i]
@@ -167,10 +185,10 @@ class Sum(Kernel):
         self.radial, self.smooth = first.radial and second.radial, first.smooth and second.smooth
         self.definite = first.definite and second.definite
 
-    def _form(self) -> Any:
+    def _form(self) -> object:
         return tuple(part.structure() for part in self.arguments)
 
-    def _parts(self, squared: Tensor, inner: Tensor, numbers: Any) -> Sequence[Tensor]:
+    def _parts(self, squared: Tensor, inner: Tensor, numbers: Numbers) -> Sequence[Tensor]:
         first, second = self.arguments
         cut = len(first.numbers)
         return (
@@ -178,7 +196,7 @@ class Sum(Kernel):
             second.formula(squared, inner, numbers[cut:]),
         )
 
-    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Numbers) -> Tensor:
         return torch.add(*self._parts(squared, inner, numbers))
 
 
@@ -190,16 +208,16 @@ class Product(Sum):
         if not (self.definite or (isinstance(second, Polynomial) and second.radial)):
             raise ValueError("A product with Energy is not a kernel. Add the two instead.")
 
-    def formula(self, squared: Tensor, inner: Tensor, numbers: Any) -> Tensor:
+    def formula(self, squared: Tensor, inner: Tensor, numbers: Numbers) -> Tensor:
         return torch.mul(*self._parts(squared, inner, numbers))
 
 
-def check_kernel(kernel: Any) -> None:
+def check_kernel(kernel: object) -> None:
     if not isinstance(kernel, Kernel):
         raise ValueError(f"kernel must be one such as md.Gaussian(1.0), not {kernel!r}.")
 
 
-def as_rows(rows: Any, name: str) -> Tensor:
+def as_rows(rows: ArrayLike | Tensor, name: str) -> Tensor:
     """A float64 matrix with one row for each entry along the first axis."""
     if not isinstance(rows, Tensor):
         rows = torch.from_numpy(as_array(rows, name).copy())
@@ -213,7 +231,7 @@ def as_rows(rows: Any, name: str) -> Tensor:
     return rows
 
 
-def median_lengthscale(rows: Any) -> float:
+def median_lengthscale(rows: ArrayLike | Tensor) -> float:
     """The median distance between rows that differ, from at most 1,000 of them.
 
     >>> median_lengthscale([0, 0, 0, 0, 2])

@@ -4,17 +4,59 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from .engine import WeightedRows, pair_sums
 from .errors import check_first_derivative, whole_number
 from .kernels import Gaussian, Kernel, as_rows, check_kernel, median_lengthscale
-from .pairs import Rows, pair_sums
 
 _BLOCK = 2**22  # pairs held at once by PyTorch
 
 
-def mmd2(x: Any, y: Any, kernel: Kernel, unbiased: bool = True) -> Tensor:
+def as_sample(points: np.ndarray, scrambles: int) -> WeightedRows:
+    """`points` (groups, n, columns), weighted so that a sum over each row's partners is their mean.
+
+    Row i belongs to scramble i % `scrambles`. Rows of one scramble are not independent, so they are
+    no partners, and that makes an estimate unbiased. 0 gives each row a scramble of its own, as in
+    the U-statistic (2.5). 1 keeps all pairs, as in the V-statistic.
+    """
+    n = points.shape[1]
+    if scrambles == 1:
+        return WeightedRows(points, 1 / n)
+    labels = np.arange(n) % scrambles if scrambles else np.arange(n)
+    return WeightedRows(points, 1 / (n - n // (scrambles or n)), labels)
+
+
+class Terms:
+    """The two terms of MMD² that depend on a `sample` y, against the weighted `data` x:
+
+        MMD² = mean k(y, y′) − 2 mean k(y, x) + mean k(x, x′) = `within` − 2 `across` + a constant.
+
+    Both `mmd2` and `fit` are built on it. Each term has one value for each group.
+    """
+
+    def __init__(
+        self, kernel: Kernel, sample: WeightedRows, data: WeightedRows, differentiated: bool
+    ) -> None:
+        self.sample, n = sample, sample.points.shape[1]
+        within = pair_sums(kernel, sample, sample, differentiated)
+        across = pair_sums(kernel, sample, data, differentiated)
+        self.within, self.across = within.values.sum(1) / n, across.values.sum(1) / n
+        self.value = self.within - 2 * self.across
+        self.within_gradients, self.across_gradients = within.gradients, across.gradients
+
+    def gradients(self) -> np.ndarray:
+        """n ∂MMD²/∂yᵢ = 2 (mean ∇₁k(yᵢ, y′) − mean ∇₁k(yᵢ, x)), as in equation 2.4."""
+        found = self.within_gradients - self.across_gradients
+        found *= 2
+        return found
+
+
+def mmd2(
+    x: ArrayLike | Tensor, y: ArrayLike | Tensor, kernel: Kernel, unbiased: bool = True
+) -> Tensor:
     """mean k(x, x′) − 2 mean k(x, y) + mean k(y, y′), differentiable in `x` and `y`.
 
     The unbiased estimate (2.5) leaves out each row's pair with itself, and can be negative.
@@ -33,7 +75,7 @@ def mmd2(x: Any, y: Any, kernel: Kernel, unbiased: bool = True) -> Tensor:
     return mmd2_in_blocks(x.to(device), y.to(device), kernel, unbiased)
 
 
-def _samples(x: Any, y: Any, unbiased: bool) -> tuple[Tensor, Tensor]:
+def _samples(x: ArrayLike | Tensor, y: ArrayLike | Tensor, unbiased: bool) -> tuple[Tensor, Tensor]:
     x, y = as_rows(x, "x"), as_rows(y, "y")
     if x.shape[1] != y.shape[1]:
         raise ValueError(f"Rows of x have {x.shape[1]} values, but rows of y have {y.shape[1]}.")
@@ -43,37 +85,39 @@ def _samples(x: Any, y: Any, unbiased: bool) -> tuple[Tensor, Tensor]:
 
 
 class _Compiled(torch.autograd.Function):
+    """MMD² on the CPU, with its gradient in each sample that is `wanted`."""
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, y: Tensor, kernel: Kernel, unbiased: bool, wanted: Any) -> Any:
-        arrays = x.detach().numpy(), y.detach().numpy()
-        sample = np.sort(arrays[1][:: 1 + len(arrays[1]) // 8], 0)
-        centre = sample[len(sample) // 2] * kernel.radial
-        sides = []
-        for rows, first in zip(arrays, (0, len(arrays[0])), strict=True):
-            labels = first + np.arange(len(rows)) if unbiased else np.nan
-            sides.append(Rows((rows - centre)[None], 1.0, labels))
-        value, ctx.gradients = 0.0, [None] * 5
-        leader = int(wanted[1] and not wanted[0])  # whose pass gives the cross term
-        for i, (own, other) in enumerate((sides, sides[::-1])):
-            n, m = len(arrays[i]), len(arrays[1 - i])
-            within = pair_sums(kernel, own, own, wanted[i])
-            terms = within.values * (1 / (n * (n - unbiased)))
-            if wanted[i] or i == leader:
-                across = pair_sums(kernel, own, other, wanted[i])
-                terms -= across.values * ((i == leader) * 2 / (n * m))
-            if wanted[i]:
-                gradient = within.gradients[0]
-                gradient *= m / (n - unbiased)
-                gradient -= across.gradients[0]
-                ctx.gradients[i], ctx.scale = gradient, 2 / (n * m)
-            value += terms.sum()
+    def forward(
+        ctx: Any, x: Tensor, y: Tensor, kernel: Kernel, unbiased: bool, wanted: list[bool]
+    ) -> Tensor:
+        a, b = x.detach().numpy(), y.detach().numpy()
+        some = np.sort(b[:: 1 + len(b) // 8], 0)
+        centre = some[len(some) // 2] * kernel.radial  # it changes no distance, and saves digits
+        points, scrambles = [(a - centre)[None], (b - centre)[None]], 0 if unbiased else 1
+        first = int(wanted[1] and not wanted[0])  # the sample whose `Terms` give the value
+        ctx.gradients = [None, None]
+        for i in first, 1 - first:
+            sample = as_sample(points[i], scrambles)
+            if i == first or wanted[i]:
+                terms = Terms(kernel, sample, as_sample(points[1 - i], 1), wanted[i])
+                ctx.gradients[i] = terms.gradients()[0] if wanted[i] else None
+            if i == first:
+                value = terms.value[0]
+            else:
+                value += terms.within[0] if wanted[i] else _within(kernel, sample)
         return torch.from_numpy(np.array(value if unbiased else max(value, 0.0)))
 
     @staticmethod
-    def backward(ctx: Any, weight: Tensor) -> Any:
+    def backward(ctx: Any, weight: Tensor) -> tuple[Tensor | None, ...]:
         check_first_derivative("mmd2")
-        scale = weight.item() * ctx.scale
-        return tuple([g if g is None else torch.from_numpy(scale * g) for g in ctx.gradients])
+        factor = weight.item()
+        scaled = [g if g is None else torch.from_numpy(factor / len(g) * g) for g in ctx.gradients]
+        return *scaled, None, None, None
+
+
+def _within(kernel: Kernel, sample: WeightedRows) -> float:
+    return pair_sums(kernel, sample, sample).values.sum() / sample.points.shape[1]
 
 
 def mmd2_in_blocks(x: Tensor, y: Tensor, kernel: Kernel, unbiased: bool) -> Tensor:
@@ -115,7 +159,12 @@ class TestResult(NamedTuple):
 
 
 def two_sample_test(
-    x: Any, y: Any, kernel: Kernel | None = None, *, permutations: int = 999, seed: int = 0
+    x: ArrayLike | Tensor,
+    y: ArrayLike | Tensor,
+    kernel: Kernel | None = None,
+    *,
+    permutations: int = 999,
+    seed: int = 0,
 ) -> TestResult:
     """Test whether the rows of `x` and `y` come from one distribution, by permuting them.
 

@@ -7,24 +7,31 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from .compiler.fingerprint import fingerprint
-from .compiler.torch_state import CPU, float64_device
-from .errors import SolverError, check_first_derivative, one_of, whole_number
-from .individual import Equations, Names, as_dict
-from .parameters import Space, as_array
-from .solver.batch import Batch, count_pieces, draw_batch, random_normals
-from .solver.blueprint import Blueprint, Given
-from .solver.compiled import Compiled
-from .solver.eager import Eager
-from .solver.engine import Engine, Options, sizes_of
-from .solver.noise_step import choose_step
+from .engine import (
+    CPU,
+    CovariateLayout,
+    Designs,
+    Options,
+    Simulator,
+    float64_device,
+    obstacle,
+    ode_simulator,
+    random_normals,
+)
+from .equations import Equations, Names, as_dict
+from .errors import as_array, check_rtol, one_of, whole_number
+from .gradients import Autograd, Entries, Simulations, check_gradient, choose_path
+from .parameters import Space
 
 Function = Callable[..., Any]
-_RECENT: dict[tuple, Engine] = {}  # compiled engines, shared by models that trace alike
 
 
 class Model:
-    """The population model of the thesis's equation 1.1.
+    """The population model of Papandreou (2019), equation 1.1. Each individual follows
+
+        x′ = f(t, x; θ, ξ),    x(t₀) = x₀(θ, ξ, ε),    y(t) = h(t, x(t); θ, ξ, e(t)),
+
+    with random effects ξ, a random start ε and measurement noise e of their own.
 
     Each function describes one individual in torch arithmetic, and may return a vector as a
     tensor, a number or a tuple of them. ``p`` holds parameters, covariates and effects.
@@ -73,49 +80,31 @@ class Model:
             raise ValueError(f"t0 must be finite, not {t0}.")
         self.space = Space(params)
         self.equations = Equations(self.space, *functions, float(t0))
-        self._watched = [*functions, *self.space.networks.values()]
-        self._seen: list[Any] = []
-        self._cache: dict[tuple, Any] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_seen": [], "_cache": {}}
 
     def route(self, covariates: Mapping[str, Any] | None = None) -> str:
         """Say which solver takes this model: "compiled", or "PyTorch" and why."""
-        values = self.space.gather(None)
-        given, _ = _read_covariates(covariates or {}, 1)
-        obstacle = self.blueprint(self.space.flatten(values), given, device_of(values)).obstacle
-        return f"PyTorch, because {obstacle}" if obstacle else "compiled"
+        theta, (layout, _) = (
+            self.space.flatten(self.space.gather(None)),
+            _read_covariates(covariates or {}, 1),
+        )
+        why = obstacle(self.equations, layout, theta, self.device())
+        return f"PyTorch, because {why}" if why else "compiled"
 
-    def blueprint(self, theta: np.ndarray, given: Given, device: torch.device) -> Blueprint:
-        """The traced model. It is traced again if anything that its functions read has changed."""
-        seen = fingerprint(self._watched)
-        if seen != self._seen:
-            self._seen, self._cache = seen, {}
-        cache = self._cache  # another thread may replace it
-        if (given, device) not in cache:
-            start = torch.tensor(theta, device=device)
-            traces = [Blueprint(self.equations, start, given) for _ in range(2)]
-            first, second = (trace.signature() for trace in traces)
-            if first != second and repr(first) != repr(second):  # NaN differs from itself
-                raise ValueError(
-                    "The model's functions give other numbers each time that they are called, and "
-                    "all individuals would share one outcome. Take random numbers from `draw`, "
-                    "not from NumPy, SciPy or `random`."
-                )
-            cache[given, device] = traces[0]
-        return cache[given, device]
+    def device(self, params: Mapping[str, Any] | None = None) -> torch.device:
+        """Where the model is solved: on the device of any tensor among its parameters."""
+        return _device_of(self.space.gather(params))
 
-    def engine(self, blueprint: Blueprint, active: np.ndarray) -> Engine:
-        cache, key = self._cache, (blueprint, active.tobytes())
-        if key not in cache and blueprint.obstacle:
-            cache[key] = Eager(blueprint, active)
-        elif key not in cache:
-            shared = blueprint.signature(), key[1]
-            _RECENT[shared] = cache[key] = _RECENT.pop(shared, None) or Compiled(blueprint, active)
-            for old in list(_RECENT)[:-16]:
-                _RECENT.pop(old, None)
-        return cache[key]
+    def simulator(
+        self,
+        designs: Designs,
+        theta: np.ndarray,
+        active: np.ndarray,
+        device: torch.device,
+        sample_size: int,
+        dt: float | None = None,
+    ) -> Simulator:
+        """The generator y = G(θ, u) under `designs`, as `engine.ode_simulator` describes it."""
+        return ode_simulator(self.equations, designs, theta, active, device, sample_size, dt)
 
     def simulate(
         self,
@@ -147,39 +136,31 @@ class Model:
         """
         times, n = as_array(times, "times"), whole_number(n, "n")
         self.check_times(times)
-        one_of(on_failure, "on_failure", "raise", "nan")
-        atol = as_array(atol, "atol")
-        if not (1e-14 <= rtol < 1 and (atol >= 0).all() and (dt is None or dt > 0)):
-            raise ValueError(
-                f"Need 1e-14 ≤ rtol < 1, atol ≥ 0 and dt > 0, not {rtol}, {atol}, {dt}."
-            )
+        check_gradient(gradient)
+        options = _options(rtol, atol, on_failure, dt)
         values = self.space.gather(as_dict(params))
-        theta, device = self.space.flatten(values), device_of(values)
-        given, facts = _read_covariates(covariates or {}, n)
-        blueprint = self.blueprint(theta, given, device)
-        if atol.shape not in ((), (len(blueprint.start),)):
-            raise ValueError(f"atol must be one number, or one for each state, not {atol}.")
+        theta, device = self.space.flatten(values), _device_of(values)
+        active, tensors = self._to_differentiate(values)
+        point, order = Entries(theta, active), times.argsort(kind="stable")
+        layout, rows = _read_covariates(covariates or {}, n)
+        designs = Designs(layout, rows[None], times[order][None])
 
-        active, tensors = np.zeros(len(theta), bool), []
+        simulator = self.simulator(designs, theta, active, device, n, dt)
+        batch = simulator.draw(n, random_normals(np.random.default_rng(seed)))
+        path = choose_path(gradient, simulator, point.size) if tensors else Simulations
+        simulations = path(simulator, batch, point, options)
+        y = Autograd.apply(simulations, *tensors) if tensors else torch.from_numpy(simulations.y)
+        y = y.to(device)
+        return y if (designs.times[0] == times).all() else y[:, np.argsort(order)]
+
+    def _to_differentiate(self, values: list[Any]) -> tuple[np.ndarray, list[torch.Tensor]]:
+        """The entries of theta that autograd follows, and their tensors."""
+        active, tensors = np.zeros(self.space.size, bool), []
         for entry, value in zip(self.space.entries, values, strict=True):
             if torch.is_grad_enabled() and getattr(value, "requires_grad", False):
                 active[entry.values] = True
                 tensors.append(value)
-        forward = choose_forward(gradient, int(active.sum()), blueprint)
-        engine = self.engine(blueprint, active)
-        order = times.argsort(kind="stable")
-        stops = times[order][None]
-        if not blueprint.wiener or dt is None:
-            dt = choose_step(blueprint, engine, theta, stops[0], facts, n)
-        normals = random_normals(np.random.default_rng(seed))
-        pieces = count_pieces(stops, self.equations.t0, dt)
-        batch = draw_batch(blueprint, stops, facts[None], n, normals, pieces)
-        task = engine, theta, batch, Options(rtol, atol, on_failure == "raise"), active, forward
-        if tensors:
-            y = _Solve.apply(task, *tensors).to(device)
-        else:
-            y = torch.from_numpy(engine.solve(theta, batch, theta[None][:0], task[3])[0]).to(device)
-        return y if (stops[0] == times).all() else y[:, np.argsort(order)]
+        return active, tensors
 
     def check_times(self, times: np.ndarray) -> None:
         if times.ndim != 1 or not times.size or not np.isfinite(times).all():
@@ -190,56 +171,23 @@ class Model:
             )
 
 
-class _Solve(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, task: tuple[Engine, np.ndarray, Batch, Options, Any, bool], *tensors: Any
-    ) -> Any:
-        engine, theta, batch, options, active, forward = ctx.task = task
-        if forward:
-            rows = np.flatnonzero(active)
-            directions = (rows[:, None] == np.arange(len(theta))) * sizes_of(theta)
-            y, ctx.dy = engine.solve(theta, batch, directions, options)
-        else:
-            y, ctx.adjoint = engine.record(theta, batch, options)
-        ctx.like = [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
-        return torch.from_numpy(y)
-
-    @staticmethod
-    def backward(ctx: Any, weights: torch.Tensor) -> Any:
-        check_first_derivative("simulate")
-        _, theta, _, options, active, forward = ctx.task
-        array = weights.contiguous().numpy()
-        if forward:
-            array = array if options.strict else np.where(ctx.dy.any(1), array, 0.0)
-            found = np.einsum("nkto,nto->k", ctx.dy, array) / sizes_of(theta)[active]
-        else:
-            found = ctx.adjoint(array)[active]
-            if not np.isfinite(found).all() and np.isfinite(array).all():
-                raise SolverError("The adjoint is not finite, as where a ratio of states is 0/0.")
-        parts = torch.from_numpy(found).split([shape.numel() for shape, _, _ in ctx.like])
-        return None, *(
-            p.reshape(s).to(t).to(d) for p, (s, t, d) in zip(parts, ctx.like, strict=True)
-        )
+def _options(rtol: float, atol: ArrayLike, on_failure: str, dt: float | None) -> Options:
+    one_of(on_failure, "on_failure", "raise", "nan")
+    floor = as_array(atol, "atol")
+    if not ((floor >= 0).all() and (dt is None or dt > 0)):
+        raise ValueError(f"Need atol ≥ 0 and dt > 0, not {floor} and {dt}.")
+    return Options(check_rtol(rtol), floor, on_failure == "raise")
 
 
-def choose_forward(gradient: str, parameters: int, blueprint: Blueprint) -> bool:
-    """The adjoint costs about as much as five forward sensitivities, or two in PyTorch."""
-    one_of(gradient, "gradient", "auto", "forward", "adjoint")
-    if gradient == "auto":
-        return parameters <= (2 if blueprint.obstacle else 5)
-    return gradient == "forward"
-
-
-def device_of(values: list[Any]) -> torch.device:
+def _device_of(values: list[Any]) -> torch.device:
     devices = (float64_device(v.device) for v in values if isinstance(v, torch.Tensor))
     return next((device for device in devices if device != CPU), CPU)
 
 
-def _read_covariates(covariates: Mapping[str, Any], n: int) -> tuple[Given, np.ndarray]:
+def _read_covariates(covariates: Mapping[str, Any], n: int) -> tuple[CovariateLayout, np.ndarray]:
     """Their layout, and one row of values for everybody or for each individual."""
     if not covariates:
-        return Given(), np.empty((1, 0))
+        return CovariateLayout(), np.empty((1, 0))
     columns = []
     for name, value in covariates.items():
         array = as_array(value, f"Covariate {name!r}")
@@ -254,7 +202,7 @@ def _read_covariates(covariates: Mapping[str, Any], n: int) -> tuple[Given, np.n
     if doses.size and doses.shape[1:] != (2,):
         raise ValueError(f"doses must be a list of (time, amount), not {covariates['doses']}.")
     names = tuple(name for name in covariates if name != "doses")
-    given = Given(names, len(doses) if "doses" in covariates else None)
-    if not given.size:
-        return given, np.empty((1, 0))
-    return given, np.column_stack(np.broadcast_arrays(*columns, *doses.ravel()))
+    layout = CovariateLayout(names, len(doses) if "doses" in covariates else None)
+    if not layout.size:
+        return layout, np.empty((1, 0))
+    return layout, np.column_stack(np.broadcast_arrays(*columns, *doses.ravel()))

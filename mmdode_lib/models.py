@@ -1,9 +1,8 @@
 """The thesis's two models, ready to use."""
 
-from typing import Any
-
 import torch
 
+from .equations import Names
 from .errors import whole_number
 from .model import Model
 from .parameters import Positive
@@ -15,7 +14,7 @@ def schnakenberg() -> Model:
     Both states start from N(1, 0.5²), truncated to positive values. `theta1` to `theta4` start at 1.
     """
 
-    def rhs(t: Any, x: Any, p: Any) -> Any:
+    def rhs(t: torch.Tensor, x: torch.Tensor, p: Names) -> tuple:
         reaction = p.theta1 * x[0] ** 2 * x[1]
         return reaction + p.theta2 - p.theta3 * x[0], p.theta4 - reaction
 

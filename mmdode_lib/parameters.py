@@ -10,21 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from .compiler.torch_state import float64_device
-from .errors import unknown
-
-
-def as_array(value: Any, what: str) -> np.ndarray:
-    """A float64 array from a number, nested list, array or tensor."""
-    if isinstance(value, torch.Tensor):
-        return value.detach().cpu().double().numpy()
-    try:
-        typed = np.asarray(value) if isinstance(value, list | tuple) else value
-        if getattr(getattr(typed, "dtype", None), "kind", "f") in "mM":
-            raise TypeError("durations and dates have no unit here. Divide them by one.")
-        return np.asarray(typed, float)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{what} must be numbers of one shape: {error}") from None
+from .engine import float64_device
+from .errors import as_array, unknown
 
 
 class Real:
@@ -199,6 +186,11 @@ class Space:
             free[entry.free] = kind.to_free(value)
         return free
 
+    def point(self, overrides: Mapping[str, Any] | None = None) -> Point:
+        """The declared starts, but for these values."""
+        theta = self.flatten(self.gather(overrides))
+        return Point(self, theta, self.to_free(theta))
+
     def named(self, theta: np.ndarray) -> dict[str, Any]:
         """Natural values by name: floats, arrays, and frozen copies of the networks."""
         values: dict[str, Any] = copy.deepcopy(self.networks)
@@ -241,7 +233,7 @@ class Point:
     """
 
     def __init__(self, space: Space, base: np.ndarray, free: np.ndarray) -> None:
-        self.space, self.free, self.theta = space, free, base.copy()
+        self.space, self.free, self.size, self.theta = space, free, len(free), base.copy()
         self._slopes = []
         for entry, kind in space.fitted:
             self.theta[entry.values], slope = kind.from_free(free[entry.free])
@@ -249,6 +241,11 @@ class Point:
 
     def moved(self, free: np.ndarray) -> Point:
         return Point(self.space, self.theta, free)
+
+    def scales(self, start: Point) -> np.ndarray:
+        """A large move of each unconstrained number: 1, or the size of a `Real` here or at `start`."""
+        at_start = abs(start.free) + (start.free == 0)
+        return np.where(self.space.linear, np.maximum(abs(self.free), at_start), 1.0)
 
     def push(self, directions: np.ndarray) -> np.ndarray:
         """Rows of changes in `free`, as changes in `theta`."""

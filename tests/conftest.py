@@ -14,7 +14,7 @@ def gradient(request):
     return request.param
 
 
-@pytest.fixture(params=["compiled", "PyTorch"])
+@pytest.fixture(params=["compiled", pytest.param("PyTorch", marks=pytest.mark.slow)])
 def build(request):
     """`md.Model`, on each route. A term of zero that cannot be compiled forces the second."""
 

@@ -7,9 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 import mmdode_lib as md
+
+pytestmark = pytest.mark.slow
 
 PROGRAM = (
     "import mmdode_lib as md; print(round(md.mmd2([0, 1], [0, 2, 4], md.Gaussian(1)).item(), 6))"

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process.kernels import Matern
 
 import mmdode_lib as md
-from mmdode_lib.kernels import Ladder
+from mmdode_lib.kernels import MultiscaleGaussian
 from mmdode_lib.mmd import mmd2_in_blocks
 
 UNIT = md.Gaussian(1.0)
@@ -24,7 +24,7 @@ FORMULAS = [
     (md.Energy(), lambda x, y: -cdist(x, y)),
     (md.Polynomial([1, 2, 0.5]), lambda x, y: 1 + 2 * x @ y.T + 0.5 * (x @ y.T) ** 2),
     (
-        Ladder(2.0, 2),
+        MultiscaleGaussian(2.0, 2),
         lambda x, y: (np.exp(-(cdist(x, y) ** 2) / 8) + np.exp(-(cdist(x, y) ** 2) / 2)) / 2,
     ),
     (UNIT + 2 * md.Energy(), lambda x, y: np.exp(-(cdist(x, y) ** 2) / 2) - 2 * cdist(x, y)),
@@ -58,7 +58,7 @@ def test_gradient_in_the_second_sample_alone():
     assert torch.autograd.gradcheck(lambda y: md.mmd2([0.0, 0.3, 1.0], y, UNIT), y)
 
 
-def test_k1_k2_known_values():
+def test_small_samples_have_their_known_values():
     assert md.mmd2([0, 1], [0, 2, 4], UNIT).item() == approx(-0.089748, abs=1e-6)
     assert md.mmd2([0, 1], [0, 2, 4], UNIT, unbiased=False).item() == approx(0.410209, abs=1e-6)
     assert md.mmd2([0, 1], [0, 1], UNIT).item() == approx(-0.393469, abs=1e-6)
@@ -66,20 +66,20 @@ def test_k1_k2_known_values():
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_k3_gradients_are_finite_at_zero_distance(kernel):
+def test_gradients_are_finite_at_zero_distance(kernel):
     x = torch.tensor([0.0, 0.0, 1.0], requires_grad=True)
     assert md.mmd2(x, [0, 2], md.Energy(), unbiased=False).item() == approx(0.555556, abs=1e-6)
     assert torch.autograd.grad(md.mmd2(x, [0, 2], kernel, unbiased=False), x)[0].isfinite().all()
 
 
-def test_k4_float32_rows_far_from_the_origin():
+def test_float32_rows_far_from_the_origin():
     x, y = 0.5 * torch.arange(40.0), 0.5 * torch.arange(30.0) + 2
     assert md.mmd2(x + 20_000, y + 20_000, UNIT).item() == approx(
         md.mmd2(x, y, UNIT).item(), abs=1e-13
     )
 
 
-def test_k5_ties_in_the_bandwidth():
+def test_ties_in_the_bandwidth():
     assert md.median_lengthscale([0] * 80 + [1] * 20) == 1
     with pytest.raises(ValueError, match="All rows are equal"):
         md.median_lengthscale([3.0] * 100)
@@ -87,7 +87,8 @@ def test_k5_ties_in_the_bandwidth():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory as Linux reports it")
 @pytest.mark.parametrize("shape", [(2000, 200), (50_000, 20)])
-def test_k6_memory_is_linear_in_rows(shape):
+@pytest.mark.slow
+def test_memory_is_linear_in_rows(shape):
     program = f"""
 import resource, torch, mmdode_lib as md
 peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

@@ -16,8 +16,9 @@ from pytest import approx
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import mmdode_lib as md
-from mmdode_lib.compiler import threads
-from mmdode_lib.model import device_of
+from mmdode_lib.engine import threads
+
+pytestmark = pytest.mark.slow
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -43,7 +44,9 @@ print(loop.answer(1.0))
 
 
 def run_loop(folder, version, limit=""):
-    source = f"from mmdode_lib.compiler.native import jit\n@jit\ndef answer(x):\n    return x + {version}"
+    source = (
+        f"from mmdode_lib.engine.native import jit\n@jit\ndef answer(x):\n    return x + {version}"
+    )
     if not (folder / "loop.py").exists() or (folder / "loop.py").read_text() != source:
         (folder / "loop.py").write_text(source)
     return run_python(
@@ -81,7 +84,7 @@ def test_a_pulse_is_found_when_the_model_is_traced_off_the_cpu(monkeypatch):
 
 def test_apples_gpu_has_no_float64_so_its_tensors_are_solved_on_the_cpu(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "device", property(lambda self: torch.device("mps")))
-    assert device_of([torch.ones(1)]) == torch.device("cpu")
+    assert md.models.schnakenberg().device({"theta1": torch.ones(())}) == torch.device("cpu")
 
 
 def network_model(build):
@@ -206,9 +209,9 @@ def new_helpers():
     """The next loop sets up its threads afresh, and so does the first after the test."""
     model = md.models.schnakenberg()
     expected = model.simulate([1.0], 5000, seed=0)
-    threads._crew.cache_clear()
+    threads._thread_pool.cache_clear()
     yield lambda: all(torch.equal(model.simulate([1.0], 5000, seed=0), expected) for _ in range(5))
-    threads._crew.cache_clear()
+    threads._thread_pool.cache_clear()
 
 
 def test_the_work_is_done_where_no_thread_can_start(new_helpers, monkeypatch):

@@ -1,6 +1,7 @@
 """Seeded properties of random models, samples, tables and fits."""
 
 import numpy as np
+import pytest
 import torch
 import torch.nn.functional as functional
 from hypothesis import example, given, settings
@@ -10,6 +11,8 @@ from pandas.testing import assert_frame_equal
 from pytest import approx
 
 import mmdode_lib as md
+
+pytestmark = pytest.mark.slow
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
@@ -21,7 +24,7 @@ def assigned(a, b):
     return out.add_(a)
 
 
-# Each takes two vectors in (−1, 1)², and between them they use every rule of the compiler.
+# Each takes two vectors in (−1, 1)². Between them they use every derivative of the compiler.
 SMOOTH = [
     *(lambda a, b, f=getattr(torch, name): f(0.9 * a) + b for name in
       "exp expm1 log1p sin cos tan asin acos atan sinh cosh tanh erf erfc sigmoid exp2 neg square".split()),

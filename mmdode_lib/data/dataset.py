@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import one_of, unknown, whole_number
-from ..parameters import as_array
+from ..errors import as_array, one_of, unknown, whole_number
 from .options import Reading, listed
 
 if TYPE_CHECKING:
@@ -44,7 +43,7 @@ class Data:
     """
 
     ids: np.ndarray  # (individuals,), ascending
-    facts: np.ndarray  # (individuals, covariates)
+    covariate_values: np.ndarray  # (individuals, covariates)
     owner: np.ndarray  # (rows,): the individual of each row; rows ascend by owner, then time
     time: np.ndarray  # (rows,)
     values: np.ndarray  # (rows, outputs), NaN where missing
@@ -232,9 +231,19 @@ class Data:
             owner = owner[rows]
         unmeasured = int((~np.isin(doses[:, 0], owner)).sum())
         data = cls(
-            ids, table + 0.0, owner, time[rows] + 0.0, values[rows], before[rows], doses,
-            tuple(outputs), tuple(facts), dose, int(idle.sum()) + unmeasured + commented, commented,
-        )  # fmt: skip
+            ids,
+            table + 0.0,
+            owner,
+            time[rows] + 0.0,
+            values[rows],
+            before[rows],
+            doses,
+            tuple(outputs),
+            tuple(facts),
+            dose,
+            int(idle.sum()) + unmeasured + commented,
+            commented,
+        )
         return data.keep(np.ones(len(rows), bool))
 
     def keep(self, rows: np.ndarray) -> Data:
@@ -244,9 +253,15 @@ class Data:
         doses = self.doses[present[self.doses[:, 0].astype(int)]]
         doses[:, 0] = number[doses[:, 0].astype(int)]
         return replace(
-            self, ids=self.ids[present], facts=self.facts[present], owner=number[self.owner[rows]],
-            time=self.time[rows], values=self.values[rows], before=self.before[rows], doses=doses,
-        )  # fmt: skip
+            self,
+            ids=self.ids[present],
+            covariate_values=self.covariate_values[present],
+            owner=number[self.owner[rows]],
+            time=self.time[rows],
+            values=self.values[rows],
+            before=self.before[rows],
+            doses=doses,
+        )
 
     def in_sequence(self) -> Data:
         """The same data, with what follows a trough sample at the same time moved a hair later.
@@ -282,7 +297,7 @@ class Data:
         elif times is not None:
             rows &= _among(self.time, as_array(times, "times"), "time")
         for name, wanted in covariates.items():
-            column = self.facts[:, _position(name, self.covariates, "covariate")]
+            column = self.covariate_values[:, _position(name, self.covariates, "covariate")]
             rows &= _among(column, as_array(wanted, name), f"value of {name}")[self.owner]
         if outputs is not None:
             names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
@@ -310,7 +325,7 @@ class Data:
         values = np.vstack([np.full((count, len(self.outputs)), np.nan), self.values])
         columns = {"individual": self.ids[owner], "time": time}
         columns |= zip(self.outputs, values.T, strict=True)
-        columns |= zip(self.covariates, self.facts[owner].T, strict=True)
+        columns |= zip(self.covariates, self.covariate_values[owner].T, strict=True)
         if self.dose:
             columns[self.dose] = np.concatenate([self.doses[:, 2], np.full(len(self.time), np.nan)])
         turn = np.concatenate([np.ones(count), np.where(self.before, 0, 2)])

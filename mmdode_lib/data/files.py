@@ -93,9 +93,13 @@ def _read_text(text: str, names: Sequence[Any], reading: Reading) -> Grid:
     if _has_row_names(body, titles, sep):
         header = '""' + (" " if sep == _SPACES else sep) + header
     cells = pd.read_csv(
-        io.BytesIO(f"{header}\n{body}".encode()), sep=sep, header=None, dtype=object,
-        na_filter=False, skip_blank_lines=False,
-    )  # fmt: skip
+        io.BytesIO(f"{header}\n{body}".encode()),
+        sep=sep,
+        header=None,
+        dtype=object,
+        na_filter=False,
+        skip_blank_lines=False,
+    )
     cells.index += skip + 1
     if sep == _SPACES:
         _refuse_short_rows(cells)

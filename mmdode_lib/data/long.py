@@ -57,10 +57,20 @@ def read_long(source: Any, names: Columns, unit: str | None, reading: Reading) -
         marks.refuse_restarts(owner, time)
     time = np.nan_to_num(time)
     rows = Rows(
-        ids, owner, time, values, names.values,
-        dict(zip(names.covariates, _read_covariates(table, at.covariates, facts, owner, used), strict=True)),
+        ids,
+        owner,
+        time,
+        values,
+        names.values,
+        dict(
+            zip(
+                names.covariates,
+                _read_covariates(table, at.covariates, facts, owner, used),
+                strict=True,
+            )
+        ),
         commented=table.commented,
-    )  # fmt: skip
+    )
     if amounts is not None and owner is not None:
         before = _before_doses(table, at.time[0], _occasions(owner, time), measured, dosed)
         rows = rows._replace(dose=names.dose[0], amounts=np.where(dosed, amounts, 0), before=before)
@@ -122,10 +132,11 @@ def _read_covariates(
         found.append(cells if owner is None else pd.Series(cells).groupby(owner).first().to_numpy())
         if owner is not None:
             table.refuse(
-                column, ~np.isnan(cells) & (cells != found[-1][owner]),
+                column,
+                ~np.isnan(cells) & (cells != found[-1][owner]),
                 "differs from an earlier row of the same individual. A covariate is constant; "
                 "model a change with `jumps`.",
-            )  # fmt: skip
+            )
             cells = found[-1][owner]
         table.refuse(column, used & np.isnan(cells), "leaves this covariate unknown.")
     return found

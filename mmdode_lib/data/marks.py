@@ -31,15 +31,36 @@ _OF_MEASUREMENTS = {
 }
 _ROUTES = ("cmt", "input", "adm")
 _OUTPUTS = (
-    "dvid", "cmt", "ytype", "outeq", "obsid", "observableid", "observable", "output", "analyte",
-    "endpoint", "variable", "marker", "channel",
-)  # fmt: skip
+    "dvid",
+    "cmt",
+    "ytype",
+    "outeq",
+    "obsid",
+    "observableid",
+    "observable",
+    "output",
+    "analyte",
+    "endpoint",
+    "variable",
+    "marker",
+    "channel",
+)
 _SPELT_OUT = {
-    "additional doses": "addl", "interdose interval": "ii", "steady state": "ss",
-    "infusion rate": "rate", "infusion duration": "dur", "infusion time": "dur", "duration": "dur",
-    "administration id": "adm", "observation id": "obsid", "censoring": "cens", "event id": "evid",
-    "ignored observation": "mdv", "ignored line": "ignore", "occasion": "occ",
-}  # fmt: skip
+    "additional doses": "addl",
+    "interdose interval": "ii",
+    "steady state": "ss",
+    "infusion rate": "rate",
+    "infusion duration": "dur",
+    "infusion time": "dur",
+    "duration": "dur",
+    "administration id": "adm",
+    "observation id": "obsid",
+    "censoring": "cens",
+    "event id": "evid",
+    "ignored observation": "mdv",
+    "ignored line": "ignore",
+    "occasion": "occ",
+}
 _UNSET = r"(?i)|0+([.,]0*)?|false|no?"
 
 

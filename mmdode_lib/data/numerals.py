@@ -82,10 +82,11 @@ def _with_decimal_points(table: Table, texts: dict[int, pd.Series]) -> dict[int,
             text = text.mask(grouped, text[grouped].str.replace(f"[{separators}]", "", regex=True))
         if decimal == ",":
             table.refuse(
-                column, text.str.fullmatch(rf"[+-]?[\d.,]*\.[\d.,]*{_EXPONENT}"),
+                column,
+                text.str.fullmatch(rf"[+-]?[\d.,]*\.[\d.,]*{_EXPONENT}"),
                 "has a point, but other numbers have commas. Use one decimal mark, or pass "
                 "thousands='.' if points group the thousands.",
-            )  # fmt: skip
+            )
             text = text.str.replace(",", ".")
         text = text.str.replace("_", " ")  # or Python would read 1_5 as 15
         found[column] = text.where(typed[column], texts[column])
@@ -113,7 +114,8 @@ def _marks(table: Table, texts: dict[int, pd.Series]) -> tuple[str, str]:
         return ",", ""
     for column, text in texts.items() if either_way.any() else ():
         table.refuse(
-            column, text.isin(cells[either_way]),
+            column,
+            text.isin(cells[either_way]),
             "may have a decimal comma or a thousands separator. Pass decimal=',' or thousands=','.",
-        )  # fmt: skip
+        )
     return ".", ""

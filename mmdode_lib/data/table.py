@@ -70,9 +70,10 @@ class Table:
         found, may_hold_errors = self._texts[column]
         if checked and may_hold_errors:
             self.refuse(
-                column, found == NO_STORED_VALUE,
+                column,
+                found == NO_STORED_VALUE,
                 "is a formula with no stored value. Open the file in a spreadsheet, and save it.",
-            )  # fmt: skip
+            )
             cause = "is a spreadsheet's error. Mend it, or empty the cell if the value is missing."
             self.refuse(column, found.str.fullmatch(ERROR_CELL), cause)
         return found

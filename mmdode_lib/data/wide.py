@@ -28,9 +28,14 @@ class Wide(NamedTuple):
 
 
 def read_rows(
-    source: Any, id: list, covariates: list, ignore: list, count: int | None, unit: str | None,
+    source: Any,
+    id: list,
+    covariates: list,
+    ignore: list,
+    count: int | None,
+    unit: str | None,
     reading: Reading,
-) -> Wide:  # fmt: skip
+) -> Wide:
     """Individuals in rows. The header holds the times, unless the user gives `count` of them."""
     table = Table(
         source if id else _index_as_a_column(source), [*id, *covariates, *ignore], reading

@@ -1,0 +1,168 @@
+"""What the engine offers, a `Simulator`, and what it asks for, `Equations`.
+
+A simulator is the thesis's generator y = G(θ, u): it draws the random numbers u for some designs,
+turns them into observations, and differentiates those in θ, forwards (jvp) or backwards (vjp).
+Here `theta` is always the flat vector of all parameters on their natural scale.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# From (designs, individuals of each, numbers of each) to standard normals of that shape.
+Normals = Callable[[int, int, int], np.ndarray]
+TIGHTEST = 1e-12  # a tighter rtol only fights rounding
+_CHECKING_STEPS = 53  # a prime, so that they end between the usual times of observations
+
+
+class CovariateLayout(NamedTuple):
+    """A row of what is known of an individual: `covariates`, then `doses` (time, amount) pairs."""
+
+    covariates: tuple[str, ...] = ()
+    doses: int | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.covariates) + 2 * (self.doses or 0)
+
+    def named(self, row: Tensor) -> dict[str, object]:
+        values: dict[str, object] = {name: row[i] for i, name in enumerate(self.covariates)}
+        if self.doses is not None:
+            pairs = range(len(self.covariates), self.size, 2)
+            values["doses"] = [(row[i], row[i + 1]) for i in pairs]
+        return values
+
+
+class Designs(NamedTuple):
+    """Conditions under which to simulate. All have the same number of times and of doses."""
+
+    layout: CovariateLayout
+    covariates: np.ndarray  # (designs, 1 or individuals, layout.size)
+    times: np.ndarray  # (designs, times), ascending
+
+
+class Batch(NamedTuple):
+    """The random numbers u of n individuals, who come in equal runs, one for each design."""
+
+    inputs: np.ndarray  # (n, 1, draws made once, then covariates and doses)
+    times: np.ndarray  # (designs, times), ascending
+    pieces: np.ndarray  # (designs, times): how many pieces of white noise lead up to each
+    e: np.ndarray  # (n, times, draws of `observe`)
+    w: np.ndarray  # (n, pieces, two standard normals for each Wiener process)
+
+    @property
+    def per_design(self) -> int:
+        return len(self.inputs) // len(self.times)
+
+
+class Options(NamedTuple):
+    """How accurately to solve, and what to do about an individual who cannot be solved."""
+
+    rtol: float = 1e-6
+    atol: float | np.ndarray = 0.0
+    strict: bool = True  # raise a SolverError, instead of filling that row with NaN
+    fewest_steps: int = 1  # from t0 to the last time
+
+    def tightened(self) -> Options:
+        """A thousand times tighter, with steps that end at other times even where nothing moves."""
+        rtol = max(float(f"{self.rtol / 1000:.3g}"), min(self.rtol, TIGHTEST))
+        steps = max(_CHECKING_STEPS, 8 * self.fewest_steps - 1)
+        return self._replace(rtol=rtol, fewest_steps=steps)
+
+
+class Pullback(Protocol):
+    """The way back from some observations y to theta. It may be taken many times."""
+
+    def __call__(self, cotangents: np.ndarray) -> np.ndarray:
+        """The gradient in theta of Σ cotangents · y, where both are (n, times, outputs)."""
+
+    def jacobian(self) -> np.ndarray:
+        """(n, times · outputs, theta), if the simulator `has_adjoint_jacobian`."""
+
+
+class Simulator(Protocol):
+    """One model under some `Designs`. Observations are (n, times, outputs)."""
+
+    @property
+    def outputs(self) -> int: ...
+
+    @property
+    def reads_doses(self) -> bool: ...
+
+    @property
+    def adjoint_cost(self) -> int:
+        """How many forward sensitivities take as long as one `vjp`."""
+
+    @property
+    def has_adjoint_jacobian(self) -> bool: ...
+
+    def near(self, theta: np.ndarray) -> Simulator:
+        """This simulator, with any white noise resolved finely enough for `theta`."""
+
+    def draw(self, n: int, normals: Normals) -> Batch:
+        """Random numbers for at least `n` individuals of each design."""
+
+    def jvp(
+        self, theta: np.ndarray, batch: Batch, directions: np.ndarray, options: Options
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Observations, and their changes (n, directions, times, outputs) along rows in theta."""
+
+    def vjp(self, theta: np.ndarray, batch: Batch, options: Options) -> tuple[np.ndarray, Pullback]:
+        """Observations, and the way back from them."""
+
+    def signature(self, theta: np.ndarray) -> np.ndarray:
+        """A few numbers that change if the model does; NaN where unknown."""
+
+
+class RandomSource(Protocol):
+    """The ``draw`` that a model's functions get. It counts the standard normals that they take."""
+
+    count: int
+    choices: list[tuple[int, np.ndarray]]  # where a row of this table stands in for normals
+
+
+class Equations(Protocol):
+    """A model's functions for one individual, in torch arithmetic. Vectors are flat tensors."""
+
+    t0: float
+
+    @property
+    def sources(self) -> Sequence[object]:
+        """The user's functions and networks, to be watched for changes."""
+
+    @property
+    def size(self) -> int:
+        """The length of theta."""
+
+    @property
+    def weights(self) -> int:
+        """How many of those are fitted weights of networks."""
+
+    @property
+    def has_jumps_or_noise(self) -> bool: ...
+
+    def on(self, device: torch.device) -> Equations:
+        """A copy that is safe to call, with its networks on `device`."""
+
+    def new_draw(self, source: Callable[[int], Tensor]) -> RandomSource: ...
+
+    def parameters(self, theta: Tensor) -> dict[str, object]: ...
+
+    def individual(self, known: Mapping[str, object], draw: RandomSource) -> object:
+        """The ``p`` of the functions below: what is `known`, and effects drawn from it."""
+
+    def start(self, p: object, draw: RandomSource) -> Tensor: ...
+
+    def rate(self, t: Tensor, x: Tensor, p: object) -> Tensor: ...
+
+    def noise(self, t: Tensor, x: Tensor, p: object) -> Tensor: ...
+
+    def measure(self, t: Tensor, x: Tensor, p: object, draw: RandomSource) -> Tensor: ...
+
+    def events(self, p: object, states: int) -> list[Tensor]:
+        """Each jump as its time followed by its change of state."""

@@ -1,0 +1,199 @@
+"""The `Simulator` of an ODE or SDE model: trace it, choose its route, and keep what was compiled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+
+from .compiler.instructions import LANES
+from .fingerprint import fingerprint
+from .interface import (
+    Batch,
+    CovariateLayout,
+    Designs,
+    Equations,
+    Normals,
+    Options,
+    Pullback,
+    Simulator,
+)
+from .solver.batch import count_pieces, draw_batch
+from .solver.compiled import CompiledIntegrator
+from .solver.eager import TorchIntegrator
+from .solver.integrator import Integrator
+from .solver.noise_step import choose_step
+from .solver.traced_model import TracedModel
+
+_MOST_SHARED = 16  # compiled integrators that outlive their models
+
+
+def ode_simulator(
+    equations: Equations,
+    designs: Designs,
+    theta: np.ndarray,
+    active: np.ndarray,
+    device: torch.device,
+    sample_size: int,
+    dt: float | None = None,
+) -> Simulator:
+    """A simulator whose derivatives are in the `active` entries of theta.
+
+    White noise comes in pieces of length `dt`. By default they are short enough, at `theta`, for
+    their bias to be lost in a sample of `sample_size`.
+    """
+    solver = _Solver(equations, designs.layout, theta, active, device)
+    return _OdeSimulator.resolved(solver, designs, sample_size, theta, dt)
+
+
+def obstacle(
+    equations: Equations, layout: CovariateLayout, theta: np.ndarray, device: torch.device
+) -> str | None:
+    """Why the model cannot be compiled, if it cannot."""
+    return _cache_of(equations).traced(equations, layout, theta, device).obstacle
+
+
+class _OdeSimulator(NamedTuple):
+    solver: _Solver
+    designs: Designs
+    sample_size: int
+    pieces: np.ndarray
+
+    @classmethod
+    def resolved(
+        cls, solver: _Solver, designs: Designs, size: int, theta: np.ndarray, dt: float | None
+    ) -> _OdeSimulator:
+        traced, integrator = solver.parts
+        if not traced.wiener:
+            dt = None
+        elif dt is None:
+            dt = choose_step(traced, integrator, theta, designs, size)
+        return cls(solver, designs, size, count_pieces(designs.times, traced.equations.t0, dt))
+
+    @property
+    def outputs(self) -> int:
+        return len(self.solver.parts[0].observed)
+
+    @property
+    def reads_doses(self) -> bool:
+        return self.solver.parts[0].uses_doses
+
+    @property
+    def adjoint_cost(self) -> int:
+        return self.solver.parts[1].adjoint_cost
+
+    @property
+    def has_adjoint_jacobian(self) -> bool:
+        return self.solver.parts[1].has_adjoint_jacobian
+
+    def near(self, theta: np.ndarray) -> Simulator:
+        if not self.solver.parts[0].wiener:
+            return self
+        return self.resolved(self.solver, self.designs, self.sample_size, theta, None)
+
+    def draw(self, n: int, normals: Normals) -> Batch:
+        if len(self.designs.times) > 1:  # the individuals of one block must share their times
+            n = -(-n // LANES) * LANES
+        return draw_batch(self.solver.parts[0], self.designs, n, normals, self.pieces)
+
+    def jvp(
+        self, theta: np.ndarray, batch: Batch, directions: np.ndarray, options: Options
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self._integrator(options).jvp(theta, batch, directions, options)
+
+    def vjp(self, theta: np.ndarray, batch: Batch, options: Options) -> tuple[np.ndarray, Pullback]:
+        return self._integrator(options).vjp(theta, batch, options)
+
+    def signature(self, theta: np.ndarray) -> np.ndarray:
+        first = self.designs.covariates[0, 0], self.designs.times[0].mean()
+        return self.solver.parts[0].sample(theta, *first)
+
+    def _integrator(self, options: Options) -> Integrator:
+        traced, integrator = self.solver.parts
+        if getattr(options.atol, "shape", ()) not in ((), (len(traced.start),)):
+            raise ValueError(f"atol must be one number, or one for each state, not {options.atol}.")
+        return integrator
+
+
+@dataclass
+class _Solver:
+    """A traced model with its integrator. A worker that receives one traces the model again."""
+
+    equations: Equations
+    layout: CovariateLayout
+    theta: np.ndarray
+    active: np.ndarray
+    device: torch.device
+
+    @cached_property
+    def parts(self) -> tuple[TracedModel, Integrator]:
+        cache = _cache_of(self.equations)
+        traced = cache.traced(self.equations, self.layout, self.theta, self.device)
+        return traced, cache.integrator(traced, self.active)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "parts"}
+
+
+@dataclass
+class _Cache:
+    """What was traced and compiled for one model, while its functions had this `fingerprint`."""
+
+    fingerprint: list[object]
+    traces: dict[tuple, TracedModel] = field(default_factory=dict)
+    integrators: dict[tuple, Integrator] = field(default_factory=dict)
+
+    def traced(
+        self, equations: Equations, layout: CovariateLayout, theta: np.ndarray, device: torch.device
+    ) -> TracedModel:
+        if (layout, device) not in self.traces:
+            start = torch.tensor(theta, device=device)
+            self.traces[layout, device] = _trace_repeatably(equations, start, layout)
+        return self.traces[layout, device]
+
+    def integrator(self, traced: TracedModel, active: np.ndarray) -> Integrator:
+        key = traced, active.tobytes()
+        if key not in self.integrators:
+            build = TorchIntegrator if traced.obstacle else _shared_integrator
+            self.integrators[key] = build(traced, active)
+        return self.integrators[key]
+
+
+_caches: WeakKeyDictionary[Equations, _Cache] = WeakKeyDictionary()
+_shared: dict[tuple, Integrator] = {}  # the most recently used last
+
+
+def _cache_of(equations: Equations) -> _Cache:
+    """An empty one if anything that the model's functions read has changed."""
+    current, cache = fingerprint(equations.sources), _caches.get(equations)
+    if cache is None or cache.fingerprint != current:
+        cache = _caches[equations] = _Cache(current)
+    return cache
+
+
+def _trace_repeatably(
+    equations: Equations, theta: torch.Tensor, layout: CovariateLayout
+) -> TracedModel:
+    """Only a second trace can show that a model takes random numbers from outside."""
+    traces = [TracedModel(equations, theta, layout) for _ in range(2)]
+    first, second = (trace.structure() for trace in traces)
+    if first != second and repr(first) != repr(second):  # NaN differs from itself
+        raise ValueError(
+            "The model's functions give other numbers each time that they are called, and "
+            "all individuals would share one outcome. Take random numbers from `draw`, "
+            "not from NumPy, SciPy or `random`."
+        )
+    return traces[0]
+
+
+def _shared_integrator(traced: TracedModel, active: np.ndarray) -> Integrator:
+    """Models that trace alike share their machine code."""
+    key = traced.structure(), active.tobytes()
+    _shared[key] = integrator = _shared.pop(key, None) or CompiledIntegrator(traced, active)
+    for old in list(_shared)[:-_MOST_SHARED]:
+        _shared.pop(old, None)
+    return integrator

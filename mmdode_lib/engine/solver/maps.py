@@ -1,0 +1,109 @@
+"""The five maps that make up a solve, each compiled as a value, a tangent or an adjoint.
+
+Setting up, stepping (explicit or implicit), jumping and observing all take a state to a state.
+Derivatives are those of the maps themselves, so both gradient paths follow from the same nodes.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..compiler.autodiff import cotangents, tangents
+from ..compiler.graph import Node, ancestors, dependents, named, substitute
+from ..compiler.instructions import LANES
+from ..compiler.program import Place, Program
+from . import steppers
+from .assessment import Assessment, control_places
+from .control import CONTROLS, END
+from .dependence import Dependence
+from .driver import EXPLICIT, IMPLICIT, JUMP, SETUP
+from .tolerances import flushed
+from .traced_model import TracedModel
+
+
+class Maps:
+    """Whatever stays constant along a trajectory is computed once, into the rows `q`.
+
+    These are the current jump, the table of jumps, the values that depend on `active`
+    parameters, and the rest. All but the last are `live`: they carry derivatives.
+    """
+
+    def __init__(self, traced: TracedModel, active: np.ndarray) -> None:
+        self.graph = graph = traced.graph
+        self.states = states = len(traced.start)
+        self.t, self.x = graph.leaf("t"), graph.leaves("x", states)
+        self.theta = graph.leaves("theta", len(active))
+        self.active = traced.differentiated(active)
+
+        outputs = traced.field + traced.observed
+        order = ancestors(outputs)
+        moving = dependents(order, named(order, "x", "w", "e", *CONTROLS))
+        live = dependents(order, self.active)
+        used = {arg for node in moving for arg in node.args}.union(outputs) - moving
+        still = sorted((n for n in used if n.op != "const"), key=lambda n: (n not in live, n.index))
+        jumps = [graph.zero] * (1 + states) + sum(traced.jumps, []) if traced.jumps else []
+        self.rows, self.live = len(jumps) + len(still), len(jumps) + len(live.intersection(still))
+        self.q = graph.leaves("q", self.rows)
+        self.setup = traced.start + jumps + still
+        outputs = substitute(outputs, dict(zip(still, self.q[len(jumps) :], strict=True)))
+        self.rates, self.observed = outputs[:states], outputs[states:]
+
+        self.dependence = Dependence(self.rates, self.x)
+
+        noise = END // LANES + 2 * states
+        self.places = control_places(2, states)
+        self.places |= {"w": Place(2, noise), "e": Place(2, noise + 2 * traced.wiener)}
+        self.places |= {name: Place(i) for i, name in enumerate("x q _ out dx dq dout".split())}
+        self.places |= {"theta": Place(0, shared=True), "dtheta": Place(4, shared=True)}
+        self.places |= {"u": Place(1), "given": Place(1, traced.once.count)}
+
+    def field(self, t: Node, x: Sequence[Node]) -> list[Node]:
+        return substitute(self.rates, {self.t: t, **dict(zip(self.x, x, strict=True))})
+
+    def compile(self, kind: int, variant: str) -> Program:
+        graph, live, step = self.graph, self.q[: self.live], None
+        if kind in (EXPLICIT, IMPLICIT):
+            stepper = steppers.explicit if kind == EXPLICIT else steppers.implicit
+            step = stepper(self.field, self.t, graph.leaf("h"), self.x)
+            out = step.state if variant == "adjoint" else list(map(flushed, step.state))
+        else:
+            out = self._jump() if kind == JUMP else self.x + self.observed
+        out = self.setup if kind == SETUP else out
+        carried = out[: self.states + self.live] if kind == SETUP else out
+
+        if variant == "adjoint":
+            seeds = zip(carried, graph.leaves("dout", len(carried)), strict=True)
+            if kind == SETUP:
+                found = dict(zip(self.active, cotangents(seeds, self.active), strict=True))
+                return Program(
+                    self.places, {}, {"dx": [found.get(n) for n in self.theta]}, ["dout"]
+                )
+            back = cotangents(seeds, self.x + live)
+            sums = [
+                None if g is graph.zero else graph.leaf("dq", i) + g
+                for i, g in enumerate(back[self.states :])
+            ]
+            return Program(self.places, {}, {"dx": back[: self.states], "dq": sums}, ["dout", "dq"])
+
+        once: dict[str, Sequence[Node]] = {"out": out}
+        if step:
+            assessment = Assessment(self.dependence, self.observed, step)
+            once |= assessment.of_state()
+        if variant == "value":
+            return Program(self.places, once)
+
+        inputs = self.active if kind == SETUP else self.x + live
+        change = {n: graph.leaf("d" + n.value[0], n.value[1]) for n in inputs}
+        each: dict[str, Sequence[Node]] = {"dout": tangents(carried, change)}
+        if step:
+            before = [change[x] for x in self.x]
+            each |= assessment.of_sensitivity(before, each["dout"], tangents(step.error, change))
+        return Program(self.places, once, each, ["dtheta", "dx", "dq", "worst"])
+
+    def _jump(self) -> list[Node]:
+        """A jump made later by dτ leaves the state on the old field for that much longer."""
+        time, change = self.q[0], self.q[1 : 1 + self.states]
+        after = [x + c for x, c in zip(self.x, change, strict=True)]
+        gaps = (old - new for old, new in zip(self.rates, self.field(self.t, after), strict=True))
+        finite = ((gap - gap).then("eq", 0).then("where", gap, 0).then("hold") for gap in gaps)
+        return [x + gap * (time - time.then("hold")) for x, gap in zip(after, finite, strict=True)]

@@ -1,0 +1,91 @@
+"""Choose how finely to resolve an SDE's white noise."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from ...errors import SolverError
+from ..interface import Designs, Options
+from ..normals import random_normals
+from .batch import count_pieces, draw_batch
+from .integrator import Integrator
+from .traced_model import TracedModel
+
+_PILOT = 256  # paths
+_MOST_PIECES = 4096
+_MOST_ROWS = 32  # of covariates, each with a pilot of its own
+_BIAS = 0.25  # of the standard error of a sample, which counts as at least 1,000 individuals
+_PATH_ERROR = 0.05  # of the spread between paths
+# The level and slope of one white noise over a piece, from those over its first and second half.
+_FIRST, _SECOND = np.array([[[1, 3**0.5 / 2], [0, 0.5]], [[1, -(3**0.5) / 2], [0, 0.5]]]) / 2**0.5
+
+
+def choose_step(
+    traced: TracedModel,
+    integrator: Integrator,
+    theta: np.ndarray,
+    designs: Designs,
+    sample_size: int,
+) -> float | None:
+    """Halve the step until halving it again hardly changes the same Brownian paths.
+
+    The longest of the `designs` is tried, with the extreme values of each covariate and dose.
+    """
+    times = designs.times[designs.times[:, -1].argmax()]
+    if times[-1] == traced.equations.t0:
+        return None
+    rows = np.concatenate(designs.covariates)
+    extremes = dict.fromkeys([0, *np.column_stack([rows.argmax(0), rows.argmin(0)]).flat])
+    tried = {tuple(rows[i].tolist()) for i in list(extremes)[:_MOST_ROWS]}
+    where = tuple(theta.tolist()), tuple(times.tolist())
+    return min(_pilot(traced, integrator, *where, row, sample_size) for row in tried)
+
+
+def _on_two_grids(
+    traced: TracedModel,
+    integrator: Integrator,
+    theta: np.ndarray,
+    design: Designs,
+    pieces: np.ndarray,
+) -> list[np.ndarray]:
+    """The same paths on `pieces`, and on twice as many. Those that fail are left out."""
+    normals = random_normals(np.random.default_rng(0))
+    fine = draw_batch(traced, design, _PILOT, normals, 2 * pieces)
+    halves = fine.w.reshape(-1, 2, traced.wiener, 2)
+    merged = halves[:, 0] @ _FIRST + halves[:, 1] @ _SECOND
+    coarse = fine._replace(pieces=pieces, w=merged.reshape(_PILOT, -1, fine.w.shape[2]))
+    options, no_directions = Options(1e-4, strict=False), np.empty((0, len(theta)))
+    both = [integrator.jvp(theta, batch, no_directions, options)[0] for batch in (coarse, fine)]
+    solved = np.isfinite(both[0] + both[1]).all((1, 2))
+    return [y[solved] for y in both]
+
+
+@lru_cache(maxsize=64)
+def _pilot(
+    traced: TracedModel,
+    integrator: Integrator,
+    theta: tuple[float, ...],
+    times: tuple[float, ...],
+    covariates: tuple[float, ...],
+    sample_size: int,
+) -> float:
+    design = Designs(traced.layout, np.array([[covariates]]), np.array([times]))
+    t0, allowed = traced.equations.t0, _BIAS / np.sqrt(max(sample_size, 1000))
+    step, unbiased = float(np.diff(times, prepend=t0).max()), True
+    while (pieces := count_pieces(design.times, t0, step)).sum() - len(times) < _MOST_PIECES:
+        a, b = _on_two_grids(traced, integrator, np.array(theta), design, pieces)
+        if len(a) < 2:
+            return step / 2  # the solve itself will say why
+        spread = b.std(0) + 1e-3 * abs(b).mean(0) + 1e-300
+        bias = np.maximum(abs(a.mean(0) - b.mean(0)), abs(a.std(0) - b.std(0)))
+        bias -= 3 * (a - b).std(0) / np.sqrt(len(a))  # what the pilot's own noise explains
+        unbiased = bool((bias < allowed * spread).all())
+        if unbiased and (np.median(abs(a - b), 0) < _PATH_ERROR * spread).all():
+            break
+        step /= 2
+    if not unbiased:  # paths alone may never agree, as in chaos
+        raise SolverError(
+            f"At these parameters the noise needs over {_MOST_PIECES:,} pieces, each shorter than "
+            f"{step:.2g}. Use a shorter time span, drop the fastest noisy state, or give `simulate` a `dt`."
+        )
+    return step / 2

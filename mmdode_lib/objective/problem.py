@@ -1,0 +1,185 @@
+"""A model under the designs of a data set, and random numbers for them."""
+
+from __future__ import annotations
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ..data import Data
+from ..data.groups import PaddedGroups, arrange, thinned
+from ..engine import Batch, CovariateLayout, Designs, Options, random_normals, sobol_normals
+from ..gradients import Path, Simulations, choose_path
+from ..model import Model
+from ..parameters import Point
+from .simulated import Simulated
+
+FINAL_DRAWS = 1024  # of a large group, where an estimate is finished or judged
+SCRAMBLES = 8  # of those draws; their disagreement is the error of simulation
+_FEWEST = 16  # simulations for one group
+_LOOSEST = 1e-4  # the rtol beyond which no slack is taken
+
+
+class Measurements(NamedTuple):
+    """One entry for each single value of a data set."""
+
+    time: np.ndarray
+    output: np.ndarray
+    value: np.ndarray
+
+
+class Problem:
+    """`start` holds the fixed values too. `gradient` is the user's path, and `options` the solver's."""
+
+    def __init__(
+        self,
+        model: Model,
+        data: Data,
+        start: Point,
+        device: torch.device,
+        gradient: str,
+        options: Options,
+    ) -> None:
+        self.model, self.data, self.start = model, data, start
+        self.device, self.gradient, self.options = device, gradient, options
+        model.check_times(np.concatenate([data.time, data.doses[:, 1]]))
+        self.design_sets, self.groups = arrange(data.in_sequence())
+        self.simulators = []
+        for each in self.design_sets:
+            layout = CovariateLayout(data.covariates, each.doses)
+            designs = Designs(layout, each.covariates, each.times)
+            self.simulators.append(
+                model.simulator(designs, start.theta, model.space.active, device, len(data))
+            )
+        self._picks: dict[int, list[np.ndarray]] = {}
+        self._check_model_reads_data()
+
+    def _check_model_reads_data(self) -> None:
+        for simulator in self.simulators:
+            if simulator.outputs != len(self.data.outputs):
+                raise ValueError(
+                    f"The data have {len(self.data.outputs)} outputs, but the model has "
+                    f"{simulator.outputs}. Choose what is measured with `observe`."
+                )
+        if len(self.data.doses) and not any(each.reads_doses for each in self.simulators):
+            raise ValueError("The data have doses, but the model never reads `p.doses`.")
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_picks": {}}
+
+    def on(self, data: Data) -> Problem:
+        """The same problem for a part of the data."""
+        if data is self.data:
+            return self
+        return Problem(self.model, data, self.start, self.device, self.gradient, self.options)
+
+    def thinned(self, rng: np.random.Generator) -> Problem:
+        """The same problem for a random part of large data, which is enough to search on."""
+        return self.on(thinned(self.data, self.groups, rng))
+
+    def near(self, point: Point) -> Problem:
+        """The same problem, with an SDE's noise resolved for parameters near `point`."""
+        simulators = [simulator.near(point.theta) for simulator in self.simulators]
+        if all(new is old for new, old in zip(simulators, self.simulators, strict=True)):
+            return self
+        problem = copy.copy(self)
+        problem.simulators = simulators
+        return problem
+
+    def tightened(self) -> Problem:
+        """The same problem, solved much more accurately."""
+        problem = copy.copy(self)
+        problem.options = self.options.tightened()
+        return problem
+
+    def path(self, with_metric: bool) -> Path:
+        """The cheapest way to the gradient, or to the metric too, that the user allows."""
+        values = max(each.times.shape[1] for each in self.design_sets) * len(self.data.outputs)
+        metric_of = values if with_metric else None
+        return choose_path(self.gradient, self.simulators[0], self.start.size, metric_of)
+
+    def signature(self, point: Point) -> np.ndarray:
+        """A few numbers that change if the model's functions do."""
+        return self.simulators[0].signature(point.theta)
+
+    def draw(
+        self, n: int, rng: np.random.Generator, scrambles: int = 0, slack: float = 1.0
+    ) -> Draws:
+        """`n` simulations for a large group and fewer for a small one, in Sobol `scrambles` or none.
+
+        They are solved to `slack` times the problem's tolerance.
+        """
+        normals = sobol_normals(rng, scrambles) if scrambles else random_normals(rng)
+        pairs = zip(self.simulators, self.design_sets, strict=True)
+        batches = [simulator.draw(_portion(n, each.fraction), normals) for simulator, each in pairs]
+        if n not in self._picks:
+            self._picks[n] = [_pick(groups, n, batches) for groups in self.groups]
+        options = self.options
+        if slack != 1:
+            options = options._replace(rtol=min(slack * options.rtol, max(options.rtol, _LOOSEST)))
+        return Draws(self, batches, self._picks[n], scrambles, options)
+
+    def final_draws(self, rng: np.random.Generator) -> Draws:
+        return self.draw(FINAL_DRAWS, rng, SCRAMBLES)
+
+    def replicate(self, point: Point, rng: np.random.Generator) -> list[PaddedGroups]:
+        """A data set simulated at `point`, under the designs of the real one."""
+        taken, picks = [np.zeros(len(each.times), int) for each in self.design_sets], []
+        for groups in self.groups:  # each row gets a simulation of its own
+            first, count = np.empty(len(groups.rows), int), groups.rows.shape[1]
+            for g, design in enumerate(groups.design):
+                first[g] = taken[groups.design_set][design]
+                taken[groups.design_set][design] += count
+            picks.append(first[:, None] + np.arange(count))
+        pairs = zip(self.simulators, taken, strict=True)
+        batches = [simulator.draw(counts.max(), random_normals(rng)) for simulator, counts in pairs]
+        for groups, rows in zip(self.groups, picks, strict=True):
+            rows += batches[groups.design_set].per_design * groups.design[:, None]
+        raw = Draws(self, batches, picks, 0, self.options).simulate(point).raw()
+        return [groups._replace(rows=rows) for groups, rows in zip(self.groups, raw, strict=True)]
+
+    def times_and_outputs(self, groups: PaddedGroups) -> tuple[np.ndarray, np.ndarray]:
+        """Those of each of the (groups, columns)."""
+        stop, output = np.divmod(groups.cells, len(self.data.outputs))
+        return self.design_sets[groups.design_set].times[groups.design[:, None], stop], output
+
+    def measurements(self, study: list[PaddedGroups] | None = None) -> Measurements:
+        """The values of the data, or of a `study` from `replicate`."""
+        found = []
+        for groups in study or self.groups:
+            real = (groups.counts > 0)[..., None] & groups.real[:, None]
+            time, output = (part[:, None] for part in self.times_and_outputs(groups))
+            found.append([part[real] for part in np.broadcast_arrays(time, output, groups.rows)])
+        return Measurements(*map(np.concatenate, zip(*found, strict=True)))
+
+
+class Draws(NamedTuple):
+    """A batch of random numbers for each set of designs, and the simulations that each group uses."""
+
+    problem: Problem
+    batches: list[Batch]
+    picks: list[np.ndarray]  # for each `PaddedGroups`, (groups, simulations): rows of its batch
+    scrambles: int
+    options: Options
+
+    def simulate(self, point: Point, path: Path = Simulations) -> Simulated:
+        pairs = zip(self.problem.simulators, self.batches, strict=True)
+        solved = [path(simulator, batch, point, self.options) for simulator, batch in pairs]
+        return Simulated(self, point, path, solved)
+
+    def tightened(self) -> Draws:
+        """The same random numbers, to be solved much more accurately."""
+        return self._replace(options=self.options.tightened())
+
+
+def _portion(n: int, fraction: float) -> int:
+    return max(int(n * fraction), min(n, _FEWEST))
+
+
+def _pick(groups: PaddedGroups, n: int, batches: list[Batch]) -> np.ndarray:
+    """Consecutive simulations of each group's design. They wrap round if its groups need more."""
+    count, available = _portion(n, groups.fraction), batches[groups.design_set].per_design
+    first = (groups.offset * n).astype(int) // count * count
+    return (first[:, None] + np.arange(count)) % available + available * groups.design[:, None]

@@ -1,0 +1,124 @@
+"""Simulations laid out like the data's groups, and the way back from there to the parameters."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..engine import jit
+from ..gradients import Path, Simulations
+from ..parameters import Point
+
+if TYPE_CHECKING:
+    from .problem import Draws
+
+
+class AffineMap(NamedTuple):
+    """For each group of a `PaddedGroups`, the map y → ((y − centre) · scale) @ matrix."""
+
+    centre: np.ndarray  # (groups, columns)
+    scale: np.ndarray  # (groups, columns), 0 for padding
+    matrix: np.ndarray | None = None  # (groups, columns, coordinates)
+
+    def apply(self, rows: np.ndarray) -> np.ndarray:
+        rows = (rows - self.centre[:, None]) * self.scale[:, None]
+        return rows if self.matrix is None else rows @ self.matrix
+
+
+class Simulated:
+    """The `draws`, solved at `point` by a gradient `path`.
+
+    Methods take the `index` of a `PaddedGroups`, and the map `into` whose coordinates to put its
+    simulations. `most` limits how many of them are taken.
+    """
+
+    def __init__(self, draws: Draws, point: Point, path: Path, solved: list[Simulations]) -> None:
+        self.draws, self.problem, self.point, self.path = draws, draws.problem, point, path
+        self._solved = solved  # one for each set of designs
+
+    @property
+    def counts(self) -> list[int]:
+        """The number of simulations in each batch."""
+        return [len(each.y) for each in self._solved]
+
+    def rows(self, index: int, into: AffineMap, most: int | None = None) -> np.ndarray:
+        """(groups, simulations, coordinates)."""
+        y = self._solved[self.problem.groups[index].design_set].y
+        return self._gather(y[:, None], index, into, most, True)[:, :, 0]
+
+    def raw(self) -> list[np.ndarray]:
+        """All `rows` in the data's own units, with 0 for padding."""
+        maps = (AffineMap(0.0 * groups.real, 1.0 * groups.real) for groups in self.problem.groups)
+        return [self.rows(index, into) for index, into in enumerate(maps)]
+
+    def jacobians(self) -> list[np.ndarray]:
+        return [each.jacobian for each in self._solved]
+
+    def pushforward(self, direction: np.ndarray) -> list[np.ndarray]:
+        return [each.pushforward(direction[None]) for each in self._solved]
+
+    def tangents(
+        self, changes: list[np.ndarray], index: int, into: AffineMap, most: int | None = None
+    ) -> np.ndarray:
+        """`jacobians` or a `pushforward`, as (groups, simulations, directions, coordinates)."""
+        return self._gather(
+            changes[self.problem.groups[index].design_set], index, into, most, False
+        )
+
+    def pullback(
+        self, cotangents: list[np.ndarray], maps: list[AffineMap], weights: list[np.ndarray]
+    ) -> np.ndarray:
+        """Σ over groups of weight · mean Jᵀc, for `cotangents` c shaped like the first `rows`."""
+        spread = [np.zeros((len(each.y), each.y[0].size)) for each in self._solved]
+        parts = zip(self.problem.groups, self.draws.picks, cotangents, maps, weights, strict=True)
+        for groups, picks, c, into, weight in parts:
+            c = c if into.matrix is None else c @ into.matrix.swapaxes(1, 2)
+            _scatter(spread[groups.design_set], picks, groups.cells, into.scale, c, weight)
+        pairs = zip(self._solved, spread, strict=True)
+        first, *others = (each.pullback(c.reshape(each.y.shape)) for each, c in pairs)
+        return sum(others, first)
+
+    def _gather(
+        self, source: np.ndarray, index: int, into: AffineMap, most: int | None, centred: bool
+    ) -> np.ndarray:
+        cells = self.problem.groups[index].cells
+        picks = np.ascontiguousarray(self.draws.picks[index][:, :most])
+        flat = source.reshape(*source.shape[:2], -1)
+        out = np.empty((*picks.shape, flat.shape[1], cells.shape[1]))
+        _gather(flat, picks, cells, into.centre, into.scale, centred, out)
+        if into.matrix is None:
+            return out
+        return (out.reshape(len(out), -1, out.shape[3]) @ into.matrix).reshape(*out.shape[:3], -1)
+
+
+@jit
+def _gather(
+    source: np.ndarray,
+    picks: np.ndarray,
+    cells: np.ndarray,
+    centre: np.ndarray,
+    scale: np.ndarray,
+    centred: bool,
+    out: np.ndarray,
+) -> None:
+    for g, i, k in np.ndindex(out.shape[:3]):
+        for c in range(out.shape[3]):
+            value = source[picks[g, i], k, cells[g, c]]
+            out[g, i, k, c] = (value - centre[g, c] if centred else value) * scale[g, c]
+
+
+@jit
+def _scatter(
+    target: np.ndarray,
+    picks: np.ndarray,
+    cells: np.ndarray,
+    scale: np.ndarray,
+    cotangents: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    for g in range(cotangents.shape[0]):
+        weight = weights[g] / cotangents.shape[1]
+        for i in range(cotangents.shape[1]):
+            for c in range(cotangents.shape[2]):
+                target[picks[g, i], cells[g, c]] += cotangents[g, i, c] * scale[g, c] * weight

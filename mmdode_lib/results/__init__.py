@@ -1,0 +1,6 @@
+"""What a user gets from a fit: the result, its summary, its plots and its file."""
+
+from .fit import Fit, load
+from .history import History
+
+__all__ = ["Fit", "History", "load"]

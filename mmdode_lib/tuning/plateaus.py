@@ -1,0 +1,49 @@
+"""Look beyond a plateau. Near a bound, or in the wrong units, no local step can see its end."""
+
+import numpy as np
+
+from ..errors import SolverError
+from ..method import Record
+from ..objective import Evaluation
+from .trust_region import Descent, TrustRegion
+
+_STRIDE, _MOST_STRIDES = 1.5, 12  # in units of a large move
+_GROWTH = 4.0  # of the strides of a `Real` parameter, whose scale may be far off
+_RISE = 0.02  # resolutions, below which a rise is noise
+_FLAT = 0.1  # resolutions of curvature, below which a parameter may be on a plateau
+
+
+def walk(evaluation: Evaluation, index: int, tolerance: float) -> tuple[Evaluation, float]:
+    """Walk both ways along one parameter, as long as the objective does not rise.
+
+    Returns the best point, and the direction in which the objective became level, or 0.
+    """
+    enough, best, plateau = tolerance * evaluation.resolution, evaluation, 0.0
+    along = np.eye(len(best.free))[index] * best.scales
+    growth = 1.0 if best.point.space.bounded[index] else _GROWTH
+    for sign in -1.0, 1.0:
+        last, change = evaluation, 0.0
+        for k in range(_MOST_STRIDES):
+            try:
+                trial = last.at(last.free + _STRIDE * sign * along * growth**k)
+            except SolverError:
+                break
+            if trial.value > best.value + max(enough, _RISE * evaluation.resolution):
+                break
+            best = trial if trial.value < best.value - enough else best
+            before, change, last = change, abs(trial.value - last.value), trial
+            if change <= min(before, enough):
+                plateau = sign * (last.value < best.value + enough)
+                break
+    left_it = plateau * (best.free - evaluation.free)[index] < 0
+    return best, 0.0 if left_it else plateau
+
+
+def settle(method: TrustRegion, evaluation: Evaluation, record: Record) -> Descent[Evaluation]:
+    """Descend, walk along each parameter that lies on a plateau, and descend again if that helped."""
+    found = method.descend(evaluation, record)
+    best, (values, vectors, _) = found.evaluation, found.curvature
+    flat = vectors**2 @ values < (method.shrinkage + _FLAT) * best.resolution
+    for index in np.flatnonzero(flat).tolist():
+        best = walk(best, index, method.tolerance + method.shrinkage)[0]
+    return found if best is found.evaluation else method.descend(best, record)

@@ -1,0 +1,86 @@
+"""Choose between separate minima, such as a drug that is absorbed fast or eliminated fast."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+
+import numpy as np
+
+from ..errors import SolverError
+from ..method import Run
+from ..objective import Evaluation, Objective, losses
+from ..parameters import Point
+from ..uncertainty import Diagnostics
+
+AS_GOOD = 2  # resolutions, within which the search cannot rank two runs
+_MOST = 3  # minima that are finished
+_APART, _RIDGE = (
+    0.5,
+    0.2,
+)  # a distance in large moves, and the resolutions by which MMD² rises between
+_BETTER, _RULED_OUT = 1.0, 3.0  # values of Vuong's z
+_BEYOND = 5  # standard errors, by which a rival must differ to be worth naming
+
+
+def contenders(
+    runs: Sequence[Run], best: Evaluation, score: Callable[[Point], Evaluation]
+) -> list[Run]:
+    """The `best` run, and any as good beyond a ridge. The nearest to the user's start comes first."""
+    runs = sorted(runs, key=lambda run: run.score)
+    found, start = runs[:1], best.objective.problem.start
+
+    def are_separate(a: Run, b: Run) -> bool:
+        if abs((a.point.free - b.point.free) / best.scales).max() < _APART:
+            return False
+        with suppress(SolverError):
+            between = score(a.point.moved((a.point.free + b.point.free) / 2))
+            return between.mmd2 > max(a.score, b.score) + _RIDGE * best.resolution
+        return True
+
+    for run in runs[1:]:
+        close = run.score < best.mmd2 + AS_GOOD * best.resolution
+        if close and len(found) < _MOST and all(are_separate(run, other) for other in found):
+            found.append(run)
+    return sorted(
+        found, key=lambda run: np.linalg.norm((run.point.free - start.free) / best.scales)
+    )
+
+
+def choose(minima: Sequence[Evaluation]) -> tuple[int, list[np.ndarray]]:
+    """The first, unless the data prefer another; and the others that they do not rule out."""
+
+    @cache
+    def advantage(i: int, j: int) -> float:
+        """Each pair is compared once, on the draws of the later one."""
+        return _advantage(minima[i], minima[j]) if i > j else -advantage(j, i)
+
+    chosen = 0
+    for i in range(1, len(minima)):
+        chosen = i if advantage(i, chosen) > _BETTER else chosen
+    others = (i for i in range(len(minima)) if i != chosen)
+    return chosen, [minima[i].free for i in others if advantage(chosen, i) < _RULED_OUT]
+
+
+def beyond_intervals(rivals: list[np.ndarray], point: Point, found: Diagnostics) -> np.ndarray:
+    """The `rivals` that differ in a parameter which looks well determined."""
+    if not found.covariance.size:
+        return np.empty((0, point.size))
+    gaps = np.reshape(rivals, (-1, point.size)) - point.free
+    differs = (abs(gaps) > _BEYOND * found.errors) & found.identifiable & ~found.held
+    return point.free + gaps[differs.any(1)]
+
+
+def _advantage(a: Evaluation, b: Evaluation) -> float:
+    """The z of Vuong's test that `a` fits better, on the sum of the two fits' objectives."""
+    try:
+        simulated = a.simulated, a.simulated.draws.simulate(b.point)
+    except SolverError:  # `a` has been solved on these draws
+        return np.inf
+    gains, simulation_error = [], 0.0
+    for own in a.objective, b.objective:
+        objective = Objective(own.problem, own.kernel, own.coordinates)  # with its outliers
+        first, second = (Evaluation(objective, each) for each in simulated)
+        gains.append(losses(second) - losses(first))
+        simulation_error += first.resolution * objective.individuals / a.simulated.counts[0]
+    gain = gains[0] + gains[1]
+    return float(gain.mean() / np.hypot(gain.std() / np.sqrt(len(gain)), simulation_error))

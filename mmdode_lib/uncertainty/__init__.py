@@ -1,0 +1,27 @@
+"""How far an estimate can be trusted. Nothing here moves one."""
+
+from .assessment import Lazy, assess, solver_suffices
+from .diagnostics import PLAIN_MISFIT, Diagnostics
+from .intervals import NOT_IDENTIFIABLE, POORLY_DETERMINED, Estimate, estimate
+from .resampling import Refits, bootstrap, goodness_of_fit
+from .sandwich import Linearisation, linearise, with_intervals
+from .solver_check import NEGLIGIBLE
+
+__all__ = [
+    "NEGLIGIBLE",
+    "NOT_IDENTIFIABLE",
+    "PLAIN_MISFIT",
+    "POORLY_DETERMINED",
+    "Diagnostics",
+    "Estimate",
+    "Lazy",
+    "Linearisation",
+    "Refits",
+    "assess",
+    "bootstrap",
+    "estimate",
+    "goodness_of_fit",
+    "linearise",
+    "solver_suffices",
+    "with_intervals",
+]

@@ -1,0 +1,69 @@
+"""What is known about an estimate: whether it has converged, how well it fits, and its covariance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..errors import SolverError
+from ..objective import Evaluation, distance_from_data, rank_misfit
+
+PLAIN_MISFIT = 5  # times its sampling noise, beyond which MMD² says that the model is wrong
+_FAR = 2.0  # times the distance between two rows of the data
+_IN_NULL_SPACE = 1e-4  # less of a parameter than this is rounding
+
+
+def _nothing() -> np.ndarray:
+    return np.empty((0, 0))
+
+
+@dataclass
+class Diagnostics:
+    """All on the unconstrained scale. Without a `covariance`, a fit has no intervals."""
+
+    converged: bool
+    reason: str
+    mmd2: float = np.nan
+    misfit: float = np.nan  # in units of its sampling noise
+    covariance: np.ndarray = field(default_factory=_nothing)
+    simulation: np.ndarray = field(default_factory=_nothing)  # its part from the simulations
+    null_space: np.ndarray = field(default_factory=_nothing)  # columns: moves that change nothing
+    units: np.ndarray = field(default_factory=_nothing)  # a large move of each parameter
+    held: np.ndarray = field(default_factory=_nothing)  # which parameters lie on a plateau
+    freedom: np.ndarray = field(default_factory=_nothing)  # of sampling and of simulation
+    profiles: np.ndarray = field(default_factory=_nothing)  # (profiles, levels, parameters)
+    outliers: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    rivals: np.ndarray = field(default_factory=_nothing)  # rows: other minima that fit as well
+    solver_error: float = 0.0  # how far a tighter solver would move it, in standard errors
+
+    @classmethod
+    def of_fit(cls, evaluation: Evaluation, converged: bool, reason: str) -> Diagnostics:
+        """Without intervals. It overrules `converged` if the model is far from the data."""
+        if (distance := distance_from_data(evaluation.simulated)) > _FAR:
+            converged = False
+            reason = (
+                f"the model does not come near the data: it stays {distance:.3g} times as far from "
+                "them as they are from each other. Check units, `observe` and the start"
+            )
+        misfit = max(evaluation.misfit(), rank_misfit(evaluation))
+        outliers = np.flatnonzero(~evaluation.objective.counted)
+        return cls(converged, reason, evaluation.mmd2, misfit, outliers=outliers)
+
+    @classmethod
+    def of_failure(cls, where: str, error: SolverError) -> Diagnostics:
+        return cls(False, f"some individuals fail {where} the estimate. {error}".removesuffix("."))
+
+    @classmethod
+    def of_edge(cls, evaluation: Evaluation, error: SolverError) -> Diagnostics:
+        """For a point right beside which the model cannot be solved."""
+        return cls.of_fit(evaluation, False, f"it ended at an edge. {error}".removesuffix("."))
+
+    @property
+    def errors(self) -> np.ndarray:
+        return np.sqrt(np.diag(self.covariance))
+
+    @property
+    def identifiable(self) -> np.ndarray:
+        """The parameters that take no part in the `null_space`."""
+        return abs(self.null_space).sum(1) < _IN_NULL_SPACE
