@@ -10,6 +10,16 @@ from matplotlib.figure import Figure
 import mmdode_lib as md
 
 HERE = Path(__file__).parent
+LABELS = {"theta1": "θ₁", "theta2": "θ₂", "theta3": "θ₃", "theta4": "θ₄"}
+COLOURS = {  # one for each method, in all figures
+    "truth": "0.35",
+    "SGD": md.plots.BLUE,
+    "natural SGD": md.plots.ORANGE,
+    "natural SGD as printed": md.plots.YELLOW,
+    "Adam": md.plots.GREEN,
+    "thesis's recipe": md.plots.GREEN,  # which is Adam
+    "default": md.plots.PINK,
+}
 _DOWNLOADS = {"08": "egfp", "09": "internalisation"}
 
 
