@@ -1,4 +1,4 @@
-"""Fit ODE models to populations of trajectories or snapshots by minimum MMD.
+"""Fit ODE and SDE models to populations of trajectories or snapshots by minimum MMD.
 
 The modules at this level are the method, after Papandreou (2019). Read them in this order:
 

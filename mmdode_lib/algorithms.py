@@ -17,7 +17,9 @@ __all__ = ["SGD", "Adam", "NaturalSGD", "StochasticDescent"]
 
 StepSize = float | Callable[[int], float]
 Update = Callable[[Evaluation, float], np.ndarray]  # from an evaluation and a step size to the move
-_AVERAGED = 5  # the estimate is the mean of the last fifth of the iterates
+_PHASES = (
+    5  # of a run: the objective adapts before each, and the estimate is the mean over the last
+)
 _MOST_FAILURES = 40  # halvings of one step, by which nothing is left of it
 
 
@@ -49,14 +51,14 @@ class StochasticDescent(Method):
         self, objective: StochasticObjective, start: np.ndarray, record: Record
     ) -> np.ndarray:
         """Take the steps. A single iterate is as noisy as ĝ, so return the mean of the last ones."""
-        update, averaged = self.updater(), max(1, self.steps // _AVERAGED)
-        theta, previous, total = start, None, np.zeros(len(start))
+        update, averaged = self.updater(), max(1, self.steps // _PHASES)
+        free, previous, total = start, None, np.zeros(len(start))
         for step in range(self.steps):
-            evaluation, move = self._step(objective, update, step, theta, previous)
+            evaluation, move = self._step(objective, update, step, free, previous)
             record(evaluation)
-            previous, theta = evaluation.free, evaluation.free + move
+            previous, free = evaluation.free, evaluation.free + move
             if step >= self.steps - averaged:
-                total += theta
+                total += free
         return total / averaged
 
     def _step(
@@ -64,24 +66,24 @@ class StochasticDescent(Method):
         objective: StochasticObjective,
         update: Update,
         step: int,
-        theta: np.ndarray,
+        free: np.ndarray,
         previous: np.ndarray | None,
     ) -> tuple[Evaluation, np.ndarray]:
-        """Where the model cannot be solved at `theta`, go halfway back to the `previous` iterate."""
+        """Where the model cannot be solved at `free`, go halfway back to the `previous` iterate."""
         size = self.step_size(step) if callable(self.step_size) else self.step_size
         if not 0 <= size < np.inf:
             raise ValueError(f"step_size({step}) must be a number of at least 0, not {size}.")
         failures = 0
         while True:
             try:
-                if step % max(1, self.steps // _AVERAGED) == 0:
-                    objective.adapt(theta)
-                evaluation = objective(theta)
+                if step % max(1, self.steps // _PHASES) == 0:
+                    objective.adapt(free)
+                evaluation = objective(free)
                 return evaluation, update(evaluation, size)
             except SolverError:
                 if previous is None or (failures := failures + 1) > _MOST_FAILURES:
                     raise
-                theta = previous + np.nan_to_num(theta - previous).clip(-100, 100) / 2
+                free = previous + np.nan_to_num(free - previous).clip(-100, 100) / 2
 
     def improve(
         self, run: Run, problem: Problem, choice: KernelChoice, rng: np.random.Generator
@@ -114,8 +116,8 @@ class NaturalSGD(StochasticDescent):
 
     Two safeguards are on by default. Sampling can make F indefinite, so the step inverts
     √(F² + λ²), with λ = `damping` · ‖Fĝ‖/‖ĝ‖. And no parameter moves by more than `max_step`.
-    ``damping=0, max_step=None`` is the algorithm as printed. With ``gradient="adjoint"``, or over
-    200 parameters, the step comes from conjugate gradients and F is never formed.
+    ``damping=0, max_step=None`` is the algorithm as printed. With ``gradient="adjoint"``, or by
+    default over 200 parameters, the step comes from conjugate gradients and F is never formed.
     """
 
     uses_metric = True
@@ -129,9 +131,9 @@ class NaturalSGD(StochasticDescent):
         max_step: float | None = 0.5,
     ) -> None:
         super().__init__(step_size, steps, n)
-        self.damping, self.max_step = damping or 0.0, max_step or np.inf
+        self.damping, self.max_step = damping or 0.0, np.inf if max_step is None else max_step
         if not (0 <= self.damping < np.inf and self.max_step > 0):
-            raise ValueError(f"damping and max_step cannot be negative: {damping}, {max_step}.")
+            raise ValueError(f"Need damping ≥ 0 and max_step > 0, not {damping} and {max_step}.")
 
     def updater(self) -> Update:
         def update(evaluation: Evaluation, eta: float) -> np.ndarray:

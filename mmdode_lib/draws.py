@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NoReturn
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from .errors import as_array, unknown
 
-Numbers = Any  # a tensor, an array, a number, or a nested sequence of them
+Numbers = Tensor | ArrayLike | Sequence[Tensor | float]
 Size = int | Sequence[int] | None
 
 
@@ -21,7 +22,7 @@ def tensor(value: Numbers) -> Tensor:
     return torch.as_tensor(value, dtype=torch.float64)
 
 
-def _below(z: Tensor) -> Tensor:
+def _normal_cdf(z: Tensor) -> Tensor:
     return 0.5 * torch.erfc(z * -math.sqrt(0.5))
 
 
@@ -37,11 +38,12 @@ class Draw:
         self.count = 0
         self.choices: list[tuple[int, np.ndarray]] = []
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         laws = [law for law in vars(Draw) if not law.startswith("_")]
         raise AttributeError(unknown(name, laws, "draw") + " A draw must be differentiable.")
 
     def _take(self, size: Size, *arguments: Numbers) -> tuple[Tensor, ...]:
+        """Standard normals of the broadcast shape, then each of the `arguments` as a tensor."""
         tensors = [tensor(a) for a in arguments]
         shape = np.broadcast_shapes(() if size is None else size, *(t.shape for t in tensors))
         self.count += math.prod(shape)
@@ -62,7 +64,7 @@ class Draw:
 
     def uniform(self, low: Numbers = 0.0, high: Numbers = 1.0, size: Size = None) -> Tensor:
         z, low, high = self._take(size, low, high)
-        return low + (high - low) * _below(z)
+        return low + (high - low) * _normal_cdf(z)
 
     def truncated_normal(
         self,
@@ -73,11 +75,13 @@ class Draw:
         size: Size = None,
     ) -> Tensor:
         """N(mean, sd²), given that it lies between `low` and `high`."""
+        if isinstance(low, int | float) and isinstance(high, int | float) and low >= high:
+            raise ValueError(f"draw.truncated_normal needs low < high, not {low} and {high}.")
         z, mean, sd, low, high = self._take(size, mean, sd, low, high)
         a, b = ((bound.clamp(-1e100, 1e100) - mean) / sd for bound in (low, high))
         # Inverting the smaller tail keeps full precision when the bounds are far from the mean.
-        left = _below(a) * _below(-z) + _below(b) * _below(z)
-        right = _below(-a) * _below(-z) + _below(-b) * _below(z)
+        left = _normal_cdf(a) * _normal_cdf(-z) + _normal_cdf(b) * _normal_cdf(z)
+        right = _normal_cdf(-a) * _normal_cdf(-z) + _normal_cdf(-b) * _normal_cdf(z)
         distance = torch.special.ndtri(torch.minimum(left, right))
         return mean + sd * torch.copysign(distance, left - right)
 
@@ -86,6 +90,10 @@ class Draw:
         if cov.ndim != 2 or cov.shape[0] != cov.shape[1]:
             raise ValueError(f"cov must be a square matrix, not of shape {tuple(cov.shape)}.")
         z, value = self._take(len(cov), mean)
+        if z.ndim > 1:
+            raise ValueError(
+                f"mean must be a number or a vector, not of shape {tuple(value.shape)}."
+            )
         for j in range(len(cov)):  # Cholesky's factor, column by column, in steps that compile
             column = cov[:, j] / torch.sqrt(cov[j, j]) * (torch.arange(len(cov)) >= j)
             value, cov = value + column * z[j], cov - column[:, None] * column

@@ -17,7 +17,7 @@ from .parameters import Space
 class Names:
     """The ``p`` argument: parameters, covariates and effects, by attribute or by key."""
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
+    def __init__(self, values: Mapping[str, object]) -> None:
         self.__dict__.update(values)
 
     def keys(self) -> Iterable[str]:
@@ -31,7 +31,7 @@ class Names:
         raise AttributeError(unknown(name, self.__dict__, "parameter, effect or covariate"))
 
 
-def as_dict(params: Mapping[str, Any] | Names | None) -> Mapping[str, Any]:
+def as_dict(params: Mapping[str, object] | Names | None) -> Mapping[str, object]:
     return vars(params) if isinstance(params, Names) else params or {}
 
 
@@ -51,12 +51,12 @@ class Equations:
     """The functions of a model, and the layout of its parameters. It is an `engine.interface.Equations`."""
 
     space: Space
-    rhs: Callable[..., Any]
-    initial: Callable[..., Any]
-    effects: Callable[..., Any] | None
-    observe: Callable[..., Any] | None
-    jumps: Callable[..., Any] | None
-    diffusion: Callable[..., Any] | None
+    rhs: Callable[..., object]
+    initial: Callable[..., object]
+    effects: Callable[..., object] | None
+    observe: Callable[..., object] | None
+    jumps: Callable[..., Iterable[object]] | None
+    diffusion: Callable[..., object] | None
     t0: float
     networks: dict[str, torch.nn.Module] = field(default_factory=dict)
 
@@ -85,8 +85,8 @@ class Equations:
         copies = copy.deepcopy(self.space.networks)
         return replace(self, networks={k: net.to(device).double() for k, net in copies.items()})
 
-    def parameters(self, theta: Tensor) -> dict[str, Any]:
-        values: dict[str, Any] = {}
+    def parameters(self, theta: Tensor) -> dict[str, object]:
+        values: dict[str, object] = {}
         weights: dict[str, dict[str, Tensor]] = {name: {} for name in self.space.networks}
         for entry in self.space.entries:
             value = theta[entry.values].reshape(entry.shape)
@@ -118,11 +118,13 @@ class Equations:
 
     def events(self, p: object, states: int) -> list[Tensor]:
         """Each jump as its time followed by its change of state."""
-        events = list(self.jumps(p)) if self.jumps else []
+        events: list[Any] = list(self.jumps(p)) if self.jumps else []
         if not all(isinstance(event, tuple | list) and len(event) == 2 for event in events):
             raise ValueError("it must return a list of (time, change of state) pairs.")
         return [torch.cat([tensor(t).reshape(1), vector(c, "a change", states)]) for t, c in events]
 
 
-def _call_network(network: torch.nn.Module, weights: dict, *args: Any, **kwargs: Any) -> Any:
+def _call_network(
+    network: torch.nn.Module, weights: dict, *args: object, **kwargs: object
+) -> object:
     return torch.func.functional_call(network, weights, args, kwargs)

@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import torch
@@ -34,7 +33,7 @@ def check_first_derivative(what: str) -> None:
         raise RuntimeError(f"{what} has no second derivative, so create_graph=True cannot be used.")
 
 
-def unknown(name: Any, known: Iterable[Any], what: str) -> str:
+def unknown(name: object, known: Iterable[object], what: str) -> str:
     """A message for a name that is not among the `known` ones."""
     names = [str(k) for k in known]
     close = difflib.get_close_matches(str(name), names, 1)
@@ -42,12 +41,12 @@ def unknown(name: Any, known: Iterable[Any], what: str) -> str:
     return f"There is no {what} {name!r}. There are: {', '.join(names) or 'none'}.{hint}"
 
 
-def one_of(value: Any, name: str, *allowed: str) -> None:
+def one_of(value: object, name: str, *allowed: str) -> None:
     if not isinstance(value, str) or value not in allowed:
         raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
 
 
-def as_array(value: Any, what: str) -> np.ndarray:
+def as_array(value: object, what: str) -> np.ndarray:
     """A float64 array from a number, nested list, array or tensor."""
     if isinstance(value, torch.Tensor):
         return value.detach().cpu().double().numpy()
@@ -66,7 +65,7 @@ def check_rtol(rtol: float) -> float:
     return float(rtol)
 
 
-def whole_number(value: Any, name: str, least: int = 1) -> int:
+def whole_number(value: object, name: str, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)

@@ -19,7 +19,7 @@ from .results import Fit, History
 from .tuning import default_method, scattered
 from .uncertainty import Diagnostics, Lazy, assess, solver_suffices
 
-Values = Mapping[str, Any]  # of parameters, by name
+Values = Mapping[str, object]  # of parameters, by name
 
 
 class Interrupted(KeyboardInterrupt):
@@ -52,7 +52,7 @@ def fit(
     kernel : used as it is, on the data's own coordinates; by default, chosen from the problem.
     gradient : "forward" (sensitivity equations), "adjoint" or "auto".
     starts : how many, scattered around `start`, or a list of dicts. The tuning-free method makes
-        4 to 48 by itself, and the others make one.
+        4 to 48 by itself, or one for a network. The others make one.
     rtol : the solver's tolerance to begin with; by default 10⁻⁶. If the solver's error would move
         an estimate by over a tenth of a standard error, the fit tightens it and runs again.
     n_jobs : joblib's workers for the starts. The result does not depend on it.

@@ -23,7 +23,7 @@ from .errors import SolverError, check_first_derivative, one_of
 MOST_DENSE = 200  # parameters; beyond these, the metric is used through its products alone
 
 
-class Coordinates(Protocol):
+class Parametrisation(Protocol):
     """The natural values `theta`, as a function of the `size` numbers to differentiate in."""
 
     @property
@@ -48,7 +48,7 @@ class Simulations:
     differentiated = False
 
     def __init__(
-        self, simulator: Simulator, batch: Batch, point: Coordinates, options: Options
+        self, simulator: Simulator, batch: Batch, point: Parametrisation, options: Options
     ) -> None:
         self._simulator, self._batch, self._point, self._options = simulator, batch, point, options
         self.y = self._solve()
@@ -95,7 +95,8 @@ class Adjoint(Simulations):
     2. solve λ′ = −(∂f/∂x)ᵀ λ backwards from λ = 0, and add cₖ to λ at each tₖ;
     3. the gradient is ∫ (∂f/∂θ)ᵀ λ dt + (∂x₀/∂θ)ᵀ λ(t₀).
 
-    The cost is that of a few solves, however many parameters there are.
+    The cost is that of a few solves, however many parameters there are. Notebook 03 writes these
+    steps out in plain PyTorch, and ``_backward`` in ``engine/solver/driver.py`` is the fast loop.
     """
 
     differentiated = True
@@ -146,7 +147,7 @@ def choose_path(
 
 
 class Entries:
-    """`Coordinates` that are simply the `active` entries of `theta`."""
+    """`Parametrisation` that are simply the `active` entries of `theta`."""
 
     def __init__(self, theta: np.ndarray, active: np.ndarray) -> None:
         self.theta, self._active, self.size = theta, active, int(np.count_nonzero(active))

@@ -28,44 +28,27 @@ Numbers = Sequence[float] | Tensor  # a kernel's `numbers`, which are a tensor w
 class Kernel:
     """The base of all kernels. ``kernel(x, y)`` is the matrix of its values on two sets of rows.
 
-    A new kernel defines `formula` in torch arithmetic. Constants that it takes from `numbers`
-    can change without another compilation.
+    A new kernel defines `formula`, and sets whichever of these attributes differ.
+
+    Attributes
+    ----------
+    numbers : the constants that `formula` takes. They can change without another compilation.
+    arguments : those of the constructor, in order. They are shown, and saved with a fit.
+    radial : whether it depends on the distance alone, and not on the inner product.
+    smooth : whether it has a metric (2.8) at zero distance.
+    definite : whether it is positive definite, and not only conditionally so.
     """
 
     numbers: tuple[float, ...] = ()
-    arguments: tuple[Any, ...] = ()  # those of the constructor
-    radial = True  # it depends on the distance alone
-    smooth = True  # it has a metric (2.8) at zero distance
-    definite = True  # and not only conditionally so
+    arguments: tuple[Any, ...] = ()
+    radial = smooth = definite = True
 
     def formula(self, squared: Tensor, inner: Tensor, numbers: Numbers) -> Tensor:
+        """k(x, y) in torch arithmetic, from `squared` = ‖x − y‖², `inner` = ⟨x, y⟩ and `numbers`."""
         raise NotImplementedError
 
-    @property
-    def built_in(self) -> bool:
-        """Whether it is made of this module's kernels alone, which never change once built."""
-        parts = (part for part in self.arguments if isinstance(part, Kernel))
-        return type(self).__module__ == __name__ and all(part.built_in for part in parts)
-
-    def structure(self) -> tuple:
-        """All that its compiled form depends on, which leaves out the values of `numbers`.
-
-        Of a user's kernel, that may be any attribute or method.
-        """
-        if type(self).__module__ == __name__:
-            return type(self).__name__, self._form()
-        written = [vars(kind) for kind in type(self).__mro__[:-1] if kind.__module__ != __name__]
-        tables = [vars(self) | {"numbers": len(self.numbers)}, *written]
-        values = [v for table in tables for k, v in table.items() if not k.startswith("__")]
-        bases = [kind.__qualname__ for kind in type(self).__mro__]
-        return *bases, *(v.fget if isinstance(v, property) else v for v in values)
-
-    def _form(self) -> object:
-        """The settings of a kernel of this module that are not among its `numbers`."""
-        return len(self.numbers)
-
     def __call__(self, x: ArrayLike | Tensor, y: ArrayLike | Tensor) -> Tensor:
-        x, y = as_rows(x, "x"), as_rows(y, "y")
+        x, y = as_samples(x, y)
         if self.radial:
             centre = y.detach().median(0).values
             x, y = x - centre, y - centre
@@ -88,6 +71,8 @@ class Kernel:
 
 
 class _Scaled(Kernel):
+    """A kernel with a lengthscale ℓ. Its first number is 1/ℓ²."""
+
     def __init__(self, lengthscale: float) -> None:
         if getattr(lengthscale, "requires_grad", False):
             raise ValueError("A lengthscale has no gradient. Divide the rows by it instead.")
@@ -115,9 +100,6 @@ class MultiscaleGaussian(_Scaled):
         super().__init__(lengthscale)
         self.scales, self.arguments = scales, (self.lengthscale, scales)
 
-    def _form(self) -> object:
-        return self.scales
-
     def formula(self, squared: Tensor, inner: Tensor, numbers: Numbers) -> Tensor:
         total = term = torch.exp(squared * (-0.5 * numbers[0]))
         for _ in range(self.scales - 1):
@@ -141,9 +123,6 @@ class Matern(_Scaled):
         if nu not in (0.5, 1.5, 2.5):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}.")
         self.nu, self.smooth, self.arguments = nu, nu > 1, (self.lengthscale, float(nu))
-
-    def _form(self) -> object:
-        return self.nu
 
     def formula(self, squared: Tensor, inner: Tensor, numbers: Numbers) -> Tensor:
         # The root has no derivative at 0 even where the kernel has two; 1e-12 restores them.
@@ -185,9 +164,6 @@ class Sum(Kernel):
         self.radial, self.smooth = first.radial and second.radial, first.smooth and second.smooth
         self.definite = first.definite and second.definite
 
-    def _form(self) -> object:
-        return tuple(part.structure() for part in self.arguments)
-
     def _parts(self, squared: Tensor, inner: Tensor, numbers: Numbers) -> Sequence[Tensor]:
         first, second = self.arguments
         cut = len(first.numbers)
@@ -205,7 +181,8 @@ class Product(Sum):
 
     def __init__(self, first: Kernel, second: Kernel) -> None:
         super().__init__(first, second)
-        if not (self.definite or (isinstance(second, Polynomial) and second.radial)):
+        has_constant = any(isinstance(k, Polynomial) and k.radial for k in (first, second))
+        if not (self.definite or has_constant):
             raise ValueError("A product with Energy is not a kernel. Add the two instead.")
 
     def formula(self, squared: Tensor, inner: Tensor, numbers: Numbers) -> Tensor:
@@ -229,6 +206,13 @@ def as_rows(rows: ArrayLike | Tensor, name: str) -> Tensor:
     if not finite.all():
         raise ValueError(f"Row {finite.all(1).argmin()} of {name} is not finite.")
     return rows
+
+
+def as_samples(x: ArrayLike | Tensor, y: ArrayLike | Tensor) -> tuple[Tensor, Tensor]:
+    x, y = as_rows(x, "x"), as_rows(y, "y")
+    if x.shape[1] != y.shape[1]:
+        raise ValueError(f"Rows of x have {x.shape[1]} values, but rows of y have {y.shape[1]}.")
+    return x, y
 
 
 def median_lengthscale(rows: ArrayLike | Tensor) -> float:

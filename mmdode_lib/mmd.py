@@ -10,23 +10,26 @@ from torch.utils.checkpoint import checkpoint
 
 from .engine import WeightedRows, pair_sums
 from .errors import check_first_derivative, whole_number
-from .kernels import Gaussian, Kernel, as_rows, check_kernel, median_lengthscale
+from .kernels import Gaussian, Kernel, as_samples, check_kernel, median_lengthscale
 
+# Two numbers of scrambles have names of their own.
+U_STATISTIC = 0  # independent rows: all pairs count but a row's with itself (2.5)
+V_STATISTIC = 1  # all pairs count
 _BLOCK = 2**22  # pairs held at once by PyTorch
 
 
 def as_sample(points: np.ndarray, scrambles: int) -> WeightedRows:
     """`points` (groups, n, columns), weighted so that a sum over each row's partners is their mean.
 
-    Row i belongs to scramble i % `scrambles`. Rows of one scramble are not independent, so they are
-    no partners, and that makes an estimate unbiased. 0 gives each row a scramble of its own, as in
-    the U-statistic (2.5). 1 keeps all pairs, as in the V-statistic.
+    Quasi-random rows come in independent sets, or `scrambles`, and row i is in set i % `scrambles`.
+    Rows of one set are not independent, so an unbiased estimate leaves out their pairs.
     """
     n = points.shape[1]
-    if scrambles == 1:
+    if scrambles == V_STATISTIC:
         return WeightedRows(points, 1 / n)
-    labels = np.arange(n) % scrambles if scrambles else np.arange(n)
-    return WeightedRows(points, 1 / (n - n // (scrambles or n)), labels)
+    if scrambles == U_STATISTIC:
+        return WeightedRows(points, 1 / (n - 1), np.arange(n))
+    return WeightedRows(points, 1 / (n - n // scrambles), np.arange(n) % scrambles)
 
 
 class Terms:
@@ -76,9 +79,7 @@ def mmd2(
 
 
 def _samples(x: ArrayLike | Tensor, y: ArrayLike | Tensor, unbiased: bool) -> tuple[Tensor, Tensor]:
-    x, y = as_rows(x, "x"), as_rows(y, "y")
-    if x.shape[1] != y.shape[1]:
-        raise ValueError(f"Rows of x have {x.shape[1]} values, but rows of y have {y.shape[1]}.")
+    x, y = as_samples(x, y)
     if unbiased and min(x.shape[0], y.shape[0]) < 2:
         raise ValueError("The unbiased estimator needs at least two rows in each sample, not one.")
     return x, y
@@ -92,20 +93,19 @@ class _Compiled(torch.autograd.Function):
         ctx: Any, x: Tensor, y: Tensor, kernel: Kernel, unbiased: bool, wanted: list[bool]
     ) -> Tensor:
         a, b = x.detach().numpy(), y.detach().numpy()
-        some = np.sort(b[:: 1 + len(b) // 8], 0)
-        centre = some[len(some) // 2] * kernel.radial  # it changes no distance, and saves digits
-        points, scrambles = [(a - centre)[None], (b - centre)[None]], 0 if unbiased else 1
-        first = int(wanted[1] and not wanted[0])  # the sample whose `Terms` give the value
-        ctx.gradients = [None, None]
-        for i in first, 1 - first:
-            sample = as_sample(points[i], scrambles)
-            if i == first or wanted[i]:
-                terms = Terms(kernel, sample, as_sample(points[1 - i], 1), wanted[i])
-                ctx.gradients[i] = terms.gradients()[0] if wanted[i] else None
-            if i == first:
-                value = terms.value[0]
-            else:
-                value += terms.within[0] if wanted[i] else _within(kernel, sample)
+        if kernel.radial:  # centring changes no distance, and saves digits
+            some = np.sort(b[:: 1 + len(b) // 8], 0)
+            a, b = a - some[len(some) // 2], b - some[len(some) // 2]
+        estimator = U_STATISTIC if unbiased else V_STATISTIC
+        sample_x, sample_y = as_sample(a[None], estimator), as_sample(b[None], estimator)
+        of_x = Terms(kernel, sample_x, as_sample(b[None], V_STATISTIC), wanted[0])
+        ctx.gradients = [of_x.gradients()[0] if wanted[0] else None, None]
+        if wanted[1]:
+            of_y = Terms(kernel, sample_y, as_sample(a[None], V_STATISTIC), True)
+            within_y, ctx.gradients[1] = of_y.within[0], of_y.gradients()[0]
+        else:
+            within_y = pair_sums(kernel, sample_y, sample_y).values.sum() / len(b)
+        value = of_x.value[0] + within_y
         return torch.from_numpy(np.array(value if unbiased else max(value, 0.0)))
 
     @staticmethod
@@ -116,10 +116,6 @@ class _Compiled(torch.autograd.Function):
         return *scaled, None, None, None
 
 
-def _within(kernel: Kernel, sample: WeightedRows) -> float:
-    return pair_sums(kernel, sample, sample).values.sum() / sample.points.shape[1]
-
-
 def mmd2_in_blocks(x: Tensor, y: Tensor, kernel: Kernel, unbiased: bool) -> Tensor:
     """The same estimate in plain PyTorch, for rows on a GPU."""
 
@@ -127,7 +123,7 @@ def mmd2_in_blocks(x: Tensor, y: Tensor, kernel: Kernel, unbiased: bool) -> Tens
         values = kernel(rows, others)
         return values.sum() - (0 if diagonal is None else values.diagonal(diagonal).sum())
 
-    def mean(rows: Tensor, others: Tensor, skip: bool) -> Any:
+    def mean(rows: Tensor, others: Tensor, skip: bool) -> Tensor:
         size = max(1, _BLOCK // len(others))
         blocks = (
             checkpoint(
@@ -135,7 +131,7 @@ def mmd2_in_blocks(x: Tensor, y: Tensor, kernel: Kernel, unbiased: bool) -> Tens
             )
             for i in range(0, len(rows), size)
         )
-        return sum(blocks) / (len(rows) * (len(others) - skip))
+        return sum(blocks, rows.new_zeros(())) / (len(rows) * (len(others) - skip))
 
     value = mean(x, x, unbiased) - 2 * mean(x, y, False) + mean(y, y, unbiased)
     return value if unbiased else value.clamp(min=0)
@@ -177,8 +173,11 @@ def two_sample_test(
     check_kernel(kernel)
     in_x = np.tile(np.arange(n + m) < n, (1 + whole_number(permutations, "permutations"), 1))
     np.random.default_rng(seed).permuted(in_x[1:], axis=1, out=in_x[1:])
-    chosen = torch.from_numpy(in_x.T).double()
-    xx, x_all, total = 0.0, 0.0, 0.0
+    chosen = torch.from_numpy(in_x.T).double()  # a column for each split; the first is the real one
+    (xx, x_all), total = (
+        np.zeros((2, len(in_x))),
+        0.0,
+    )  # sums of the kernel: within x, x to all, and all
     size = max(1, _BLOCK // (n + m))
     for i in range(0, n + m, size):
         values = kernel(pooled[i : i + size], pooled)
@@ -186,6 +185,6 @@ def two_sample_test(
         xx += (values @ chosen * chosen[i : i + size]).sum(0).numpy()
         x_all += (values.sum(1) @ chosen[i : i + size]).numpy()
         total += values.sum().item()
-    found: Any = xx / (n * (n - 1)) - 2 * (x_all - xx) / (n * m)
-    found += (total - 2 * x_all + xx) / (m * (m - 1))
+    xy, yy = x_all - xx, total - 2 * x_all + xx
+    found = xx / (n * (n - 1)) - 2 * xy / (n * m) + yy / (m * (m - 1))
     return TestResult.of(found[0], found[1:])

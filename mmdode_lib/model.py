@@ -59,7 +59,7 @@ class Model:
         self,
         rhs: Function,
         initial: Function,
-        params: Mapping[str, Any],
+        params: Mapping[str, object],
         *,
         effects: Function | None = None,
         observe: Function | None = None,
@@ -71,7 +71,7 @@ class Model:
         for i, name in enumerate(("rhs", "initial", "effects", "observe", "jumps", "diffusion")):
             if not callable(functions[i]) and (i < 2 or functions[i] is not None):
                 raise ValueError(f"`{name}` must be a function, not {functions[i]!r}.")
-        arguments: Any = getattr(getattr(rhs, "__code__", None), "co_varnames", ())
+        arguments: tuple[str, ...] = getattr(getattr(rhs, "__code__", None), "co_varnames", ())
         if arguments[:2] in (("x", "t"), ("y", "t"), ("u", "t"), ("state", "t")):
             raise ValueError(f"`rhs` takes the time first: rhs(t, {arguments[0]}, p).")
         if not isinstance(params, Mapping):
@@ -81,16 +81,16 @@ class Model:
         self.space = Space(params)
         self.equations = Equations(self.space, *functions, float(t0))
 
-    def route(self, covariates: Mapping[str, Any] | None = None) -> str:
+    def route(self, covariates: Mapping[str, object] | None = None) -> str:
         """Say which solver takes this model: "compiled", or "PyTorch" and why."""
         theta, (layout, _) = (
             self.space.flatten(self.space.gather(None)),
-            _read_covariates(covariates or {}, 1),
+            _read_covariates(covariates or {}, None),
         )
         why = obstacle(self.equations, layout, theta, self.device())
         return f"PyTorch, because {why}" if why else "compiled"
 
-    def device(self, params: Mapping[str, Any] | None = None) -> torch.device:
+    def device(self, params: Mapping[str, object] | None = None) -> torch.device:
         """Where the model is solved: on the device of any tensor among its parameters."""
         return _device_of(self.space.gather(params))
 
@@ -111,8 +111,8 @@ class Model:
         times: ArrayLike,
         n: int,
         *,
-        params: Mapping[str, Any] | Names | None = None,
-        covariates: Mapping[str, Any] | None = None,
+        params: Mapping[str, object] | Names | None = None,
+        covariates: Mapping[str, object] | None = None,
         seed: int | None = None,
         gradient: str = "auto",
         rtol: float = 1e-6,
@@ -153,11 +153,11 @@ class Model:
         y = y.to(device)
         return y if (designs.times[0] == times).all() else y[:, np.argsort(order)]
 
-    def _to_differentiate(self, values: list[Any]) -> tuple[np.ndarray, list[torch.Tensor]]:
+    def _to_differentiate(self, values: list[object]) -> tuple[np.ndarray, list[torch.Tensor]]:
         """The entries of theta that autograd follows, and their tensors."""
         active, tensors = np.zeros(self.space.size, bool), []
         for entry, value in zip(self.space.entries, values, strict=True):
-            if torch.is_grad_enabled() and getattr(value, "requires_grad", False):
+            if isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled():
                 active[entry.values] = True
                 tensors.append(value)
         return active, tensors
@@ -179,12 +179,14 @@ def _options(rtol: float, atol: ArrayLike, on_failure: str, dt: float | None) ->
     return Options(check_rtol(rtol), floor, on_failure == "raise")
 
 
-def _device_of(values: list[Any]) -> torch.device:
+def _device_of(values: list[object]) -> torch.device:
     devices = (float64_device(v.device) for v in values if isinstance(v, torch.Tensor))
     return next((device for device in devices if device != CPU), CPU)
 
 
-def _read_covariates(covariates: Mapping[str, Any], n: int) -> tuple[CovariateLayout, np.ndarray]:
+def _read_covariates(
+    covariates: Mapping[str, object], n: int | None
+) -> tuple[CovariateLayout, np.ndarray]:
     """Their layout, and one row of values for everybody or for each individual."""
     if not covariates:
         return CovariateLayout(), np.empty((1, 0))
@@ -195,7 +197,7 @@ def _read_covariates(covariates: Mapping[str, Any], n: int) -> tuple[CovariateLa
             raise ValueError(f"Covariate {name!r} requires grad; make it a parameter instead.")
         if not np.isfinite(array).all():
             raise ValueError(f"Covariate {name!r} must be finite, not {value}.")
-        if name != "doses" and array.shape not in ((), (n,)):
+        if name != "doses" and n and array.shape not in ((), (n,)):
             raise ValueError(f"Covariate {name!r} needs 1 or {n} values, not shape {array.shape}.")
         columns += [] if name == "doses" else [array]
     doses = as_array(covariates.get("doses", []), "doses")

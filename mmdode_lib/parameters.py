@@ -17,8 +17,9 @@ from .errors import as_array, unknown
 class Real:
     """A parameter to fit, scalar or array, that may take any value."""
 
-    low: Any = -np.inf
-    high: Any = np.inf
+    low: float | np.ndarray = -np.inf
+    high: float | np.ndarray = np.inf
+    has_units = True  # its unconstrained numbers are in the user's own units
 
     def __init__(self, start: ArrayLike) -> None:
         self.start = as_array(start, "start").copy()
@@ -29,6 +30,10 @@ class Real:
             raise ValueError(
                 f"{what} must lie strictly between {self.low} and {self.high}, not at {value}."
             )
+
+    def logs(self) -> np.ndarray:
+        """Which of its unconstrained numbers are logs or logits."""
+        return np.full(self.start.size, not self.has_units)
 
     def to_free(self, value: np.ndarray) -> np.ndarray:
         """The flat, unconstrained numbers that stand for `value`."""
@@ -42,7 +47,7 @@ class Real:
 class Positive(Real):
     """A parameter above zero, fitted on the log scale."""
 
-    low = 0.0
+    low, has_units = 0.0, False
 
     def to_free(self, value: np.ndarray) -> np.ndarray:
         return np.log(value.ravel())
@@ -55,6 +60,8 @@ class Positive(Real):
 class Between(Real):
     """A parameter between the finite bounds `low` and `high`, fitted on the logit scale."""
 
+    has_units = False
+
     def __init__(self, start: ArrayLike, low: ArrayLike, high: ArrayLike) -> None:
         self.low, self.high = as_array(low, "low"), as_array(high, "high")
         if not np.isfinite(self.high - self.low).all():
@@ -62,6 +69,8 @@ class Between(Real):
                 f"Between needs finite bounds, not {low!r} and {high!r}. See Positive."
             )
         super().__init__(start)
+        if np.broadcast(self.start, self.low, self.high).shape != self.start.shape:
+            raise ValueError(f"Between needs one start for each of its bounds, not {start!r}.")
 
     def to_free(self, value: np.ndarray) -> np.ndarray:
         return np.log((value - self.low) / (self.high - value)).ravel()
@@ -78,6 +87,12 @@ class Covariance(Real):
     It is fitted as its Cholesky factor, in units of the starting standard deviations: the logs of
     the diagonal, then the entries below it.
     """
+
+    has_units = False
+
+    def logs(self) -> np.ndarray:
+        size = len(self.start)
+        return np.arange(size * (size + 1) // 2) < size
 
     def check(self, value: np.ndarray, what: str) -> None:
         square = value.ndim == 2 and len(value) == len(value.T) and np.isfinite(value).all()
@@ -116,7 +131,7 @@ class Entry(NamedTuple):
 class Space:
     """Lays out `params` as `theta`, all natural values, and `free`, the unconstrained ones."""
 
-    def __init__(self, params: Mapping[str, Any]) -> None:
+    def __init__(self, params: Mapping[str, object]) -> None:
         self.declared = dict(params)
         self.networks = {k: v for k, v in params.items() if isinstance(v, torch.nn.Module)}
         self.entries: list[Entry] = []
@@ -125,7 +140,7 @@ class Space:
             if not isinstance(name, str):
                 raise ValueError(f"Parameter names must be text, not {name!r}.")
             if name in self.networks:
-                for weight, tensor in value.named_parameters():
+                for weight, tensor in self.networks[name].named_parameters():
                     start = as_array(tensor, name)
                     self._add(name, weight, Real(start) if tensor.requires_grad else None, start)
             elif isinstance(value, Real):
@@ -139,9 +154,8 @@ class Space:
         self.weights = np.zeros(self.free_size, bool)
         for entry, kind in self.fitted:
             self.active[entry.values] = True
-            self.linear[entry.free] = type(kind) is Real and not entry.weight
-            logs = len(kind.start) if isinstance(kind, Covariance) else None
-            self.bounded[entry.free][:logs] = type(kind) is not Real
+            self.linear[entry.free] = kind.has_units and not entry.weight
+            self.bounded[entry.free] = kind.logs()
             self.weights[entry.free] = bool(entry.weight)
 
     def _add(self, name: str, weight: str | None, kind: Real | None, start: np.ndarray) -> None:
@@ -150,7 +164,7 @@ class Space:
         self.entries.append(Entry(name, weight, kind, start.shape, values, free))
         self.size, self.free_size = values.stop, free.stop
 
-    def gather(self, overrides: Mapping[str, Any] | None) -> list[Any]:
+    def gather(self, overrides: Mapping[str, object] | None) -> list[object]:
         """The value of each entry as the user gave it, which may be a tensor with a gradient."""
         for name in overrides or ():
             if name not in self.declared:
@@ -159,14 +173,14 @@ class Space:
         values = []
         for entry in self.entries:
             value = given[entry.name]
-            if entry.weight and not isinstance(value, torch.nn.Module):
-                raise ValueError(f"{entry.name!r} is a network, so its value must be one too.")
             if entry.weight:
+                if not isinstance(value, torch.nn.Module):
+                    raise ValueError(f"{entry.name!r} is a network, so its value must be one too.")
                 value = value.get_parameter(entry.weight)
             values.append(value.start if isinstance(value, Real) else value)
         return values
 
-    def flatten(self, values: list[Any]) -> np.ndarray:
+    def flatten(self, values: list[object]) -> np.ndarray:
         theta = np.empty(self.size)
         for entry, value in zip(self.entries, values, strict=True):
             array = as_array(value, f"Parameter {entry.name!r}")
@@ -186,7 +200,7 @@ class Space:
             free[entry.free] = kind.to_free(value)
         return free
 
-    def point(self, overrides: Mapping[str, Any] | None = None) -> Point:
+    def point(self, overrides: Mapping[str, object] | None = None) -> Point:
         """The declared starts, but for these values."""
         theta = self.flatten(self.gather(overrides))
         return Point(self, theta, self.to_free(theta))

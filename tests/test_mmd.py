@@ -126,6 +126,36 @@ def test_a_new_kernel_is_one_formula():
     assert md.mmd2([0], [2], Cauchy(), unbiased=False).item() == approx(2 - 2 / 5)
 
 
+def kernel_in_the_library(formula):
+    """A class as a maintainer would add it, with a setting that is not among its `numbers`."""
+
+    def set_up(self, power):
+        self.power, self.arguments = power, (power,)
+
+    members = {"__module__": "mmdode_lib.kernels", "__init__": set_up, "formula": formula}
+    return type("Added", (md.Kernel,), members)
+
+
+def test_a_kernel_of_the_library_is_compiled_again_for_another_setting():
+    kind = kernel_in_the_library(lambda self, squared, inner, numbers: (1 + squared) ** -self.power)
+    for power in 1, 2:
+        assert md.mmd2([0], [2], kind(power), unbiased=False).item() == approx(2 - 2 / 5**power)
+    unwatched = kernel_in_the_library(lambda self, squared, *_: squared * self.arguments[0])
+    with pytest.raises(IndexError):
+        md.mmd2([0], [2], unwatched(1), unbiased=False)
+
+
+def test_a_kernel_that_uses_inner_products_must_say_so():
+    kind = kernel_in_the_library(lambda self, squared, inner, numbers: inner**self.power)
+    with pytest.raises(ValueError, match="radial = False"):
+        md.mmd2([0, 1], [2, 3], kind(2))
+
+
+def test_a_gram_matrix_needs_rows_of_one_width():
+    with pytest.raises(ValueError, match="Rows of x have 1 values"):
+        UNIT(np.ones((3, 1)), np.ones((3, 2)))
+
+
 def test_the_two_sample_test_has_level_and_power():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(2, 200, 40, 2))

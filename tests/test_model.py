@@ -116,3 +116,16 @@ def test_constraints_round_trip_with_the_right_slopes():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("initial", "message"),
+    [
+        (lambda p, draw: draw.truncated_normal(0, 1, low=2, high=1), "low < high"),
+        (lambda p, draw: draw.multivariate_normal(np.zeros((2, 2)), np.eye(2)), "or a vector"),
+        (lambda p, draw: md.Between(0.5, [0, 0], [1, 2]), "one start for each"),
+    ],
+)
+def test_arguments_that_do_not_fit_together_are_refused(initial, message):
+    with pytest.raises(ValueError, match=message):
+        md.Model(lambda t, x, p: 0 * x, initial, {}).simulate([0], 1)

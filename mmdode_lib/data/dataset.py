@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import as_array, one_of, unknown, whole_number
-from .options import Reading, listed
+from .options import Reading, Source, listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,7 @@ class Rows(NamedTuple):
     time: np.ndarray  # (rows,)
     values: np.ndarray  # (rows, outputs)
     outputs: Sequence[str] | None
-    facts: Mapping[str, np.ndarray]  # one value for each individual
+    covariate_values: Mapping[str, np.ndarray]  # one value for each individual
     dose: str | None = None
     amounts: np.ndarray | None = None  # (rows,), 0 where there is no dose
     before: np.ndarray | None = None  # (rows,), as in `Data`
@@ -81,8 +81,10 @@ class Data:
             )
         n = len(y)
         owner, values = np.repeat(np.arange(n), len(times)), y.reshape(n * len(times), -1)
-        facts = _facts(covariates or {}, n)
-        data = cls._tidy(Rows(np.arange(n), owner, np.tile(times, n), values, outputs, facts))
+        covariate_values = _covariates(covariates or {}, n)
+        data = cls._tidy(
+            Rows(np.arange(n), owner, np.tile(times, n), values, outputs, covariate_values)
+        )
         return replace(data, dropped=n - len(data))
 
     @classmethod
@@ -97,26 +99,33 @@ class Data:
         items: list[Any] = list(snapshots.items() if isinstance(snapshots, Mapping) else snapshots)
         if not items or not all(isinstance(s, tuple | list) and len(s) in (2, 3) for s in items):
             raise ValueError("Give {time: rows}, or a list of (time, rows, covariates).")
-        times, blocks, facts = _times([item[0] for item in items], time_unit), [], []
+        times, blocks, covariate_values = _times([item[0] for item in items], time_unit), [], []
         for time, rows, *rest in items:
             rows = _measurements(rows, f"The snapshot at time {time}")
             if rows.ndim not in (1, 2) or not rows.size:
                 raise ValueError(f"The snapshot at time {time} has shape {rows.shape}, not rows.")
             blocks.append(rows.reshape(len(rows), -1))
-            facts.append(_facts((rest and rest[0]) or {}, len(rows)))
-            if blocks[-1].shape[1] != blocks[0].shape[1] or facts[-1].keys() != facts[0].keys():
+            covariate_values.append(_covariates((rest and rest[0]) or {}, len(rows)))
+            if (
+                blocks[-1].shape[1] != blocks[0].shape[1]
+                or covariate_values[-1].keys() != covariate_values[0].keys()
+            ):
                 raise ValueError(
                     f"The snapshot at time {time} has {blocks[-1].shape[1]} outputs and covariates "
-                    f"{list(facts[-1])}, but the first has {blocks[0].shape[1]} and {list(facts[0])}."
+                    f"{list(covariate_values[-1])}, but the first has {blocks[0].shape[1]} and "
+                    f"{list(covariate_values[0])}."
                 )
-        joined = {name: np.concatenate([f[name] for f in facts]) for name in facts[0]}
+        joined = {
+            name: np.concatenate([f[name] for f in covariate_values])
+            for name in covariate_values[0]
+        }
         times = np.repeat(times, [len(block) for block in blocks])
         return cls._tidy(Rows(None, None, times, np.vstack(blocks), outputs, joined))
 
     @classmethod
     def long(
         cls,
-        table: Any,
+        table: Source,
         *,
         time: str,
         values: str | Sequence[str],
@@ -126,7 +135,7 @@ class Data:
         output: str | None = None,
         time_unit: str | None = None,
         ignore: str | Sequence[str] = (),
-        **reading: Any,
+        **reading: object,
     ) -> Data:
         """A DataFrame, delimited text or Excel file with one row for each measurement.
 
@@ -150,7 +159,7 @@ class Data:
     @classmethod
     def wide(
         cls,
-        table: Any,
+        table: Source,
         individuals: str = "rows",
         *,
         id: str | Sequence[str] | None = None,
@@ -160,7 +169,7 @@ class Data:
         output: str = "y",
         time_unit: str | None = None,
         ignore: str | Sequence[str] = (),
-        **reading: Any,
+        **reading: object,
     ) -> Data:
         """A table of one output, with `individuals` in "rows" or "columns" and times across.
 
@@ -186,29 +195,33 @@ class Data:
             )
         if not found.y.size:
             raise ValueError("The table holds no measurement.")
-        facts = dict(zip(names, found.facts.T, strict=True))
+        covariate_values = dict(zip(names, found.covariate_values.T, strict=True))
         stops: Any = found.times if given is None else given
-        data = cls.trajectories(found.y, stops, covariates=facts, outputs=[output])
+        data = cls.trajectories(found.y, stops, covariates=covariate_values, outputs=[output])
         dropped = data.dropped + found.commented
         return replace(data, ids=found.ids[data.ids], dropped=dropped, commented=found.commented)
 
     @classmethod
     def _tidy(cls, given: Rows) -> Data:
         """Put rows in an order that does not depend on the one in which they came."""
-        ids, owner, time, values, outputs, facts, dose, amounts, before, commented = given
+        ids, owner, time, values, outputs, covariate_values, dose, amounts, before, commented = (
+            given
+        )
         before = np.zeros(len(time), bool) if before is None else before
         width = values.shape[1]
         if outputs is None:
             outputs = ["y"] if width == 1 else [f"y{i + 1}" for i in range(width)]
         outputs = [outputs] if isinstance(outputs, str) else list(map(str, outputs))
-        names = ["individual", "time", *outputs, *facts, *([dose] if dose else [])]
-        if len(outputs) != width or len(set(names)) < len(names) or "doses" in facts:
+        names = ["individual", "time", *outputs, *covariate_values, *([dose] if dose else [])]
+        if len(outputs) != width or len(set(names)) < len(names) or "doses" in covariate_values:
             raise ValueError(
                 f"Need {width} output names, and no name twice or called 'doses', among {names}."
             )
         if not np.isfinite(time).all():
             raise ValueError(f"Times must be finite, not {time[~np.isfinite(time)][0]}.")
-        table = np.column_stack([*facts.values(), np.empty((len(time if ids is None else ids), 0))])
+        table = np.column_stack(
+            [*covariate_values.values(), np.empty((len(time if ids is None else ids), 0))]
+        )
         measured = ~np.isnan(values).all(1)
         if not measured.any():
             raise ValueError("The data hold no measurement: every value is missing.")
@@ -239,7 +252,7 @@ class Data:
             before[rows],
             doses,
             tuple(outputs),
-            tuple(facts),
+            tuple(covariate_values),
             dose,
             int(idle.sum()) + unmeasured + commented,
             commented,
@@ -354,7 +367,7 @@ def _checked_unit(unit: str | None) -> str | None:
     return unit
 
 
-def _times(times: Any, unit: str | None) -> np.ndarray:
+def _times(times: ArrayLike, unit: str | None) -> np.ndarray:
     """Numbers as they are, and durations or dates in the `unit`."""
     _checked_unit(unit)
     try:
@@ -367,22 +380,23 @@ def _times(times: Any, unit: str | None) -> np.ndarray:
         return found
 
 
-def _measurements(values: Any, what: str) -> np.ndarray:
-    masked = isinstance(values, np.ma.MaskedArray)
-    array = as_array(values.astype(float).filled(np.nan) if masked else values, what)
+def _measurements(values: ArrayLike, what: str) -> np.ndarray:
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.ma.filled(values.astype(float), np.nan)
+    array = as_array(values, what)
     for position in np.argwhere(np.isinf(array))[:1]:
         raise ValueError(f"{what} is infinite at {position.tolist()}. Use NaN for a missing value.")
     return array
 
 
-def _facts(covariates: Mapping[str, Any], n: int) -> dict[str, np.ndarray]:
-    facts = {}
+def _covariates(covariates: Mapping[str, Any], n: int) -> dict[str, np.ndarray]:
+    covariate_values = {}
     for name, value in covariates.items():
         array = as_array(value, f"Covariate {name!r} (give each category a column of 0 and 1)")
         if array.shape not in ((), (n,)) or not np.isfinite(array).all():
             raise ValueError(f"Covariate {name!r} needs 1 or {n} finite numbers, not {value}.")
-        facts[name] = np.broadcast_to(array, n)
-    return facts
+        covariate_values[name] = np.broadcast_to(array, n)
+    return covariate_values
 
 
 def _position(name: str, names: tuple[str, ...], what: str) -> int:
@@ -391,7 +405,7 @@ def _position(name: str, names: tuple[str, ...], what: str) -> int:
     return names.index(name)
 
 
-def _among(column: np.ndarray, wanted: Any, what: str) -> np.ndarray:
+def _among(column: np.ndarray, wanted: ArrayLike, what: str) -> np.ndarray:
     wanted, known = np.atleast_1d(wanted), np.unique(column)
     if known.dtype.kind == "f":  # 0.3 finds 0.1 + 0.2
         nearest = known[np.searchsorted((known[1:] + known[:-1]) / 2, wanted)]

@@ -33,12 +33,12 @@ class Grid(NamedTuple):
     is_sheet: bool
 
 
-def plain(name: Any) -> str:
+def plain(name: object) -> str:
     """A name without case, extra spaces, or the # or @ that may open a header."""
     return " ".join(str(name).casefold().lstrip("#@").split())
 
 
-def read_grid(path: Path, names: Sequence[Any], reading: Reading) -> Grid:
+def read_grid(path: Path, names: Sequence[object], reading: Reading) -> Grid:
     """`names` are columns that the header must hold."""
     if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
         return _read_workbook(path, names, reading)
@@ -56,7 +56,7 @@ def read_grid(path: Path, names: Sequence[Any], reading: Reading) -> Grid:
         ) from None
 
 
-def _header_row(lines: Iterable[str], names: Sequence[Any]) -> int:
+def _header_row(lines: Iterable[str], names: Sequence[object]) -> int:
     """The line that holds the most `names`. Without names, the first that is not a short title."""
     lines = [line.casefold() for line in islice(lines, _TITLE_LINES)]
     fields = [[plain(f.strip(" \"'")) for f in re.split(r"[,;\t|]", line)] for line in lines]
@@ -83,7 +83,7 @@ def _separator(header: str) -> str:
     return _SPACES if found == " " else found
 
 
-def _read_text(text: str, names: Sequence[Any], reading: Reading) -> Grid:
+def _read_text(text: str, names: Sequence[object], reading: Reading) -> Grid:
     lines = text.split("\n", reading.skiprows + _TITLE_LINES)
     skip = reading.skiprows + _header_row(lines[reading.skiprows :], names)
     header, body = lines[skip], "\n".join(lines[skip + 1 :])
@@ -142,7 +142,7 @@ def _refuse_short_rows(cells: pd.DataFrame) -> None:
         )
 
 
-def _read_workbook(path: Path, names: Sequence[Any], reading: Reading) -> Grid:
+def _read_workbook(path: Path, names: Sequence[object], reading: Reading) -> Grid:
     found = {}
     for title, cells in _sheets(path, reading.sheet):
         cells = cells.set_axis(cells.index + 1)[reading.skiprows :].fillna("")
@@ -185,7 +185,7 @@ def _chosen(titles: list[str], sheet: str | int | None) -> list[str]:
     return chosen
 
 
-def _xml_sheets(path: Path, sheet: str | int | None) -> Iterator[tuple[str, list[list[Any]]]]:
+def _xml_sheets(path: Path, sheet: str | int | None) -> Iterator[tuple[str, list[list[object]]]]:
     from openpyxl import load_workbook
     from openpyxl.cell.read_only import EMPTY_CELL
 
@@ -211,7 +211,7 @@ def _xml_sheets(path: Path, sheet: str | int | None) -> Iterator[tuple[str, list
             yield title, rows
 
 
-def _legacy_sheets(path: Path, sheet: str | int | None) -> Iterator[tuple[str, list[list[Any]]]]:
+def _legacy_sheets(path: Path, sheet: str | int | None) -> Iterator[tuple[str, list[list[object]]]]:
     import xlrd
 
     def value(cell: Any) -> Any:
@@ -227,7 +227,7 @@ def _legacy_sheets(path: Path, sheet: str | int | None) -> Iterator[tuple[str, l
             yield title, [list(map(value, row)) for row in book.sheet_by_name(title).get_rows()]
 
 
-def _as_duration(value: Any) -> Any:
+def _as_duration(value: object) -> object:
     """Excel keeps a time such as 24:14:16 as a date in January 1900."""
     if isinstance(value, datetime) and value < _EXCEL_DAY_ZERO + timedelta(days=60):
         return value - _EXCEL_DAY_ZERO

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 _SUMMARIES = {"total", "grand total", "subtotal", "sum", "mean", "average", "median", "stdev"}
 
 
-def labels(text: Any) -> tuple[np.ndarray, np.ndarray]:
+def labels(text: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels, ascending, and each row's. They are integers only if nothing is lost."""
     codes, distinct = pd.factorize(np.asarray(text, object))
     whole = all(re.fullmatch(r"(0|-?[1-9]\d{0,17})(\.0)?", name) for name in distinct)
@@ -19,7 +19,7 @@ def labels(text: Any) -> tuple[np.ndarray, np.ndarray]:
     return found, order[codes]
 
 
-def read_ids(columns: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+def read_ids(columns: Sequence[ArrayLike]) -> tuple[np.ndarray, np.ndarray]:
     """The `labels` of individuals. Those from several columns are joined, as in "treated/3"."""
     parts = [labels(text) for text in columns]
     for found, _ in parts:

@@ -1,7 +1,7 @@
 """Read a table that has one row for each measurement or dose."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from .dataset import Rows
 from .ids import labels, read_ids
 from .marks import Marks
 from .numerals import read_numbers
-from .options import Reading
+from .options import Reading, Source
 from .table import Table
 from .times import Times, read_times
 
@@ -27,7 +27,7 @@ class Columns(NamedTuple):
     ignore: list
 
 
-def read_long(source: Any, names: Columns, unit: str | None, reading: Reading) -> Rows:
+def read_long(source: Source, names: Columns, unit: str | None, reading: Reading) -> Rows:
     if not names.values or (names.dose and not names.id):
         raise ValueError("Name at least one column of `values`, and an `id` if there is a `dose`.")
     if names.output and len(names.values) > 1:
@@ -40,7 +40,7 @@ def read_long(source: Any, names: Columns, unit: str | None, reading: Reading) -
 
     marks = Marks(table, named)
     table.blank(at.values, marks.unmeasured())
-    time, values, amounts, facts, clock = _read_columns(table, at, unit)
+    time, values, amounts, covariate_values, clock = _read_columns(table, at, unit)
     dosed = marks.dose_rows() if amounts is None else marks.doses(at.dose[0], amounts)
     values[marks.placeholders(values, dosed)] = np.nan
     measured = ~np.isnan(values).all(1)
@@ -65,7 +65,7 @@ def read_long(source: Any, names: Columns, unit: str | None, reading: Reading) -
         dict(
             zip(
                 names.covariates,
-                _read_covariates(table, at.covariates, facts, owner, used),
+                _read_covariates(table, at.covariates, covariate_values, owner, used),
                 strict=True,
             )
         ),
@@ -97,8 +97,10 @@ def _read_columns(
     )
     if clock:
         numbers = np.column_stack([clock.values, numbers])
-    time, values, amounts, facts = np.hsplit(numbers, np.cumsum([1, len(at.values), len(at.dose)]))
-    return time[:, 0], values, amounts[:, 0] if at.dose else None, facts, clock
+    time, values, amounts, covariate_values = np.hsplit(
+        numbers, np.cumsum([1, len(at.values), len(at.dose)])
+    )
+    return time[:, 0], values, amounts[:, 0] if at.dose else None, covariate_values, clock
 
 
 def _read_owners(table: Table, columns: list[int]) -> tuple[np.ndarray | None, np.ndarray | None]:
@@ -124,11 +126,15 @@ def _from_first_row(
 
 
 def _read_covariates(
-    table: Table, columns: list[int], facts: np.ndarray, owner: np.ndarray | None, used: np.ndarray
+    table: Table,
+    columns: list[int],
+    covariate_values: np.ndarray,
+    owner: np.ndarray | None,
+    used: np.ndarray,
 ) -> list[np.ndarray]:
     """Each covariate for each individual. It may be written in only one of their rows."""
     found = []
-    for column, cells in zip(columns, facts.T, strict=True):
+    for column, cells in zip(columns, covariate_values.T, strict=True):
         found.append(cells if owner is None else pd.Series(cells).groupby(owner).first().to_numpy())
         if owner is not None:
             table.refuse(

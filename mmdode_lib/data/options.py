@@ -1,10 +1,16 @@
 """The options that settle how an ambiguous file is read."""
 
 import inspect
+import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ..errors import one_of, unknown, whole_number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Source: TypeAlias = "pd.DataFrame | str | os.PathLike"  # a table, or its file
 
 
 class Reading(NamedTuple):
@@ -16,7 +22,7 @@ class Reading(NamedTuple):
     encoding: str = "utf-8-sig"
     sheet: str | int | None = None
     skiprows: int = 0
-    na_values: Any = ()
+    na_values: object = ()
 
     @classmethod
     def of(cls, options: Mapping[str, Any], caller: Callable[..., Any]) -> "Reading":
@@ -34,7 +40,7 @@ class Reading(NamedTuple):
         return reading
 
 
-def listed(names: Any) -> list[Any]:
+def listed(names: object) -> list:
     """None, one name or several, as a list."""
     if isinstance(names, Iterable) and not isinstance(names, str):
         return list(names)

@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from ..errors import unknown
 from .files import COMMENT, ERROR_CELL, NO_STORED_VALUE, Grid, plain, read_grid
-from .options import Reading, listed
+from .options import Reading, Source, listed
 
 CENSORED = re.compile(r"[<>≤≥]|b[lq]{2}$|[lu]?lo[qd]$", re.IGNORECASE)
 _MISSING = ["", ".", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null"]
@@ -24,7 +24,7 @@ class Table:
     Rows that are commented out are gone, and `commented` counts them.
     """
 
-    def __init__(self, source: Any, names: Sequence[Any], reading: Reading) -> None:
+    def __init__(self, source: Source, names: Sequence[object], reading: Reading) -> None:
         self.reading = reading
         self.grid: Grid | None = None  # of a file
         if isinstance(source, pd.DataFrame):
@@ -42,7 +42,7 @@ class Table:
         self._texts: dict[int, tuple[pd.Series, bool]] = {}
         self.commented = self._drop_comments(names)
 
-    def find(self, name: Any) -> int:
+    def find(self, name: object) -> int:
         exact = [i for i, title in enumerate(self.header) if title == name]
         found = exact or [i for i, title in enumerate(self.header) if plain(title) == plain(name)]
         if not found:
@@ -78,7 +78,7 @@ class Table:
             self.refuse(column, found.str.fullmatch(ERROR_CELL), cause)
         return found
 
-    def refuse(self, column: int, rows: Any, cause: str) -> None:
+    def refuse(self, column: int, rows: ArrayLike, cause: str) -> None:
         """Raise for the first row where the mask `rows` is true, if there is one."""
         for row in np.flatnonzero(rows)[:1]:
             cell, number = self.cells[column].iloc[row], self.cells.index[row]
@@ -91,7 +91,7 @@ class Table:
                 name += f" (cell {get_column_letter(column + 1)}{number})"
             raise ValueError(f"Row {number}, column {name}: {shown} {cause}")
 
-    def drop(self, rows: Any) -> None:
+    def drop(self, rows: ArrayLike) -> None:
         """Leave out the rows where this mask is true."""
         if np.any(rows):
             self.cells = self.cells[~np.asarray(rows)]
@@ -124,7 +124,7 @@ class Table:
         if words and are_units and len({row[column] for column in alike} - {""}) <= 1:
             self.cells = self.cells[1:]
 
-    def _drop_comments(self, names: Sequence[Any]) -> int:
+    def _drop_comments(self, names: Sequence[object]) -> int:
         """Rows that begin with #, or with C in a first column called C, as in NONMEM."""
         first = next(filter(self.is_filled, range(len(self.header))), None)
         if first is None or self.cells[first].dtype.kind in "biufmM":
@@ -152,6 +152,6 @@ class Table:
         return int(comments.sum())
 
 
-def about_sep(cells: Sequence[Any]) -> str:
+def about_sep(cells: Sequence[object]) -> str:
     found = re.search(r"[;\t|]", "".join(map(str, cells)))
     return f" If {found[0]!r} separates the columns, pass sep={found[0]!r}." if found else ""

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-Refuse = Callable[[Any, str], None]  # raises for the first entry where a mask is true
+Refuse = Callable[[ArrayLike, str], None]  # raises for the first entry where a mask is true
 _SECONDS = {"s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _DURATION = r"-?(?:\d+ days?,? \+?)?\d+:[0-5]\d:[0-5]\d(?:\.\d+)?"
 _HOURS_AND_MINUTES = r"-?\d+:[0-5]\d"
@@ -64,7 +65,7 @@ def listed_times(times: Any, unit: str | None, what: str) -> np.ndarray | None:
     series = pd.Series(times).reset_index(drop=True)
     text = series.astype(object).map(lambda time: "" if pd.isna(time) else str(time).strip())
 
-    def refuse(rows: Any, cause: str) -> None:
+    def refuse(rows: ArrayLike, cause: str) -> None:
         for row in np.flatnonzero(rows)[:1]:
             raise ValueError(f"In {what}, {text[row]!r} {cause}")
 

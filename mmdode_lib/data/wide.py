@@ -2,7 +2,7 @@
 
 import re
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import pandas as pd
 from .files import ERROR_CELL, plain
 from .ids import read_ids
 from .numerals import is_number, read_numbers
-from .options import Reading
+from .options import Reading, Source
 from .table import Table, about_sep
 from .times import listed_times, read_times
 
@@ -23,12 +23,12 @@ class Wide(NamedTuple):
     ids: np.ndarray  # (individuals,), ascending
     y: np.ndarray  # (individuals, times)
     times: np.ndarray | None  # if the table holds them
-    facts: np.ndarray  # (individuals, covariates)
+    covariate_values: np.ndarray  # (individuals, covariates)
     commented: int
 
 
 def read_rows(
-    source: Any,
+    source: Source,
     id: list,
     covariates: list,
     ignore: list,
@@ -55,8 +55,8 @@ def read_rows(
     for side in sides:
         blank &= (table.text(side) == "").to_numpy()
     table.drop(blank)
-    y, facts = np.hsplit(numbers[~blank], [len(columns)])
-    for column, cells in zip(known, facts.T, strict=True):
+    y, covariate_values = np.hsplit(numbers[~blank], [len(columns)])
+    for column, cells in zip(known, covariate_values.T, strict=True):
         table.refuse(column, np.isnan(cells), "leaves this covariate unknown.")
     names = [table.text(side) for side in sides]
     for side, text in zip(sides, names, strict=True):
@@ -64,16 +64,15 @@ def read_rows(
         cause = "seems to hold the times. Make that row the header with `skiprows`, or delete it."
         table.refuse(side, text.str.match(r"(?i)time\s*($|[(\[])"), cause)
     ids, order = _ordered(names if sides else [list(map(str, range(len(y))))])
-    return Wide(ids, y[order], times, facts[order], table.commented)
+    return Wide(ids, y[order], times, covariate_values[order], table.commented)
 
 
 def read_columns(
-    source: Any, time: Any, ignore: list, timed: bool, unit: str | None, reading: Reading
+    source: Source, time: object, ignore: list, timed: bool, unit: str | None, reading: Reading
 ) -> Wide:
     """Individuals in columns. If the table is `timed`, its first column or `time` has the times."""
-    if time is None:
-        is_frame = isinstance(source, pd.DataFrame) and source.index.name is None
-        numbered = is_frame and source.index.dtype.kind in "iu"
+    if time is None and isinstance(source, pd.DataFrame):
+        numbered = source.index.name is None and source.index.dtype.kind in "iu"
         if timed and numbered and not source.index.equals(pd.RangeIndex(len(source))):
             raise ValueError(
                 "The times may be the index or a column. Name the index, or pass `time`."
@@ -103,7 +102,7 @@ def read_columns(
     return Wide(ids, y.T[order], times, np.empty((len(ids), 0)), table.commented)
 
 
-def _index_as_a_column(source: Any) -> Any:
+def _index_as_a_column(source: Source) -> Source:
     """A DataFrame's index is its first column, unless it merely numbers the rows."""
     if isinstance(source, pd.DataFrame) and source.index.names == [None]:
         return source if source.index.dtype.kind in "iu" else source.rename_axis("index")
@@ -133,7 +132,7 @@ def _holds_ids(table: Table, columns: list[int], covariates: list[int], count: i
     return opens and not _is_time(table.header[columns[0]]) and len(columns) != count
 
 
-def _is_time(cell: Any) -> bool:
+def _is_time(cell: object) -> bool:
     return is_number(cell) or bool(
         re.fullmatch(r"\d[\d :/.T+-]*(days?,? [\d:.]+)?", str(cell).strip())
     )

@@ -4,7 +4,6 @@ import dis
 import functools
 import sys
 import types
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,13 +15,13 @@ _DATA = (*_PLAIN, tuple, list, dict, types.SimpleNamespace, np.ndarray, torch.Te
 _MOST = 2000
 
 
-def fingerprint(root: Any) -> list[Any]:
+def fingerprint(root: object) -> list[object]:
     """Every global, closure cell, default and attribute in reach of `root`, by value.
 
     Two equal fingerprints promise the same behaviour. Anything that cannot be inspected makes
     the fingerprint unequal to every other.
     """
-    found: list[Any] = []
+    found: list[object] = []
     seen: set[int] = set()
     stack = [root]
     while stack:
@@ -39,7 +38,7 @@ def fingerprint(root: Any) -> list[Any]:
     return found
 
 
-def _open(item: Any, found: list[Any], stack: list[Any]) -> None:
+def _open(item: object, found: list[object], stack: list[object]) -> None:
     if isinstance(item, list | tuple | set | frozenset):
         found.append(len(item))
         stack += item
@@ -91,7 +90,7 @@ def _open(item: Any, found: list[Any], stack: list[Any]) -> None:
 _EMPTY = types.CellType()
 
 
-def _from_library(item: Any) -> bool:
+def _from_library(item: object) -> bool:
     name = item.__name__ if isinstance(item, types.ModuleType) else getattr(item, "__module__", "")
     return isinstance(item, np.ufunc) or (name or "").partition(".")[0] in _LIBRARIES
 

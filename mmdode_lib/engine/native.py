@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,13 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import caching, cgutils, codegen, types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from .compiler.instructions import LANES
 
+Intrinsic = tuple[Signature, Callable[..., ir.Value]]  # its types, and what generates its code
 TILE = 4 * LANES
 _WORD = ir.IntType(64)
 _SOURCES = sorted(Path(__file__).parent.rglob("*.py"))  # a loop holds code from any of these
@@ -34,14 +37,14 @@ class _CheckedFiles(caching.IndexDataCacheFile):
     new index would otherwise point to the code of an older version.
     """
 
-    def save(self, key: Any, data: Any) -> None:
+    def save(self, key: object, data: object) -> None:
         super().save(key, (self._origin(key), data))
 
-    def load(self, key: Any) -> Any:
+    def load(self, key: object) -> Any:
         stored = super().load(key)
         return stored[1] if stored and stored[0] == self._origin(key) else None
 
-    def _origin(self, key: Any) -> tuple:
+    def _origin(self, key: object) -> tuple:
         return key, self._source_stamp, self._version
 
 
@@ -53,7 +56,7 @@ class _Cache(caching.FunctionCache):
         stamp = self._impl.locator.get_source_stamp(), _DIGEST
         self._cache_file = _CheckedFiles(self._cache_path, self._impl.filename_base, stamp)
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
+    def load_overload(self, sig: Signature, target_context: BaseContext) -> Any:
         try:
             return super().load_overload(sig, target_context)
         except _DAMAGE:
@@ -61,7 +64,7 @@ class _Cache(caching.FunctionCache):
                 self.flush()
             return None
 
-    def save_overload(self, sig: Any, data: Any) -> None:
+    def save_overload(self, sig: Signature, data: object) -> None:
         with contextlib.suppress(*_DAMAGE):  # such as a full disk
             super().save_overload(sig, data)
 
@@ -95,15 +98,17 @@ def address(array: np.ndarray) -> np.int64:
     return np.int64(array.ctypes.data)
 
 
-def _keep(context: Any, arrays: Any) -> Any:
+def _keep(context: object, arrays: types.Type) -> Intrinsic:
     """Keep `arrays` allocated up to here. Numba frees one after its last use by name."""
     return types.void(arrays), lambda context, *_: context.get_dummy_value()
 
 
-def _call(context: Any, function: Any, pointers: Any) -> Any:
+def _call(context: object, function: types.Type, pointers: types.Type) -> Intrinsic:
     """Call the native function at address `function` with a tuple of addresses."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
         values = cgutils.unpack_tuple(builder, args[1])
         kind = ir.FunctionType(_WORD, [_WORD] * len(values))
         return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
@@ -111,14 +116,16 @@ def _call(context: Any, function: Any, pointers: Any) -> Any:
     return types.int64(function, pointers), generate
 
 
-def _entry_point(context: Any, function: Any, arguments: Any) -> Any:
+def _entry_point(context: Any, function: Any, arguments: Any) -> Intrinsic:
     """Two addresses with which any thread can `call` the jitted `function` on `arguments`.
 
     That call returns 1 if the function raises. They hold until the caller returns.
     """
     inner = function.get_call_type(context, tuple(arguments), {})
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
         compiled = function.dispatcher.overloads[inner.args]
         context.add_linking_libs([compiled.library])
         packed = cgutils.alloca_once_value(builder, args[1])
@@ -133,10 +140,18 @@ def _entry_point(context: Any, function: Any, arguments: Any) -> Any:
     return types.UniTuple(types.int64, 2)(function, arguments), generate
 
 
-def _atomic(context: Any, op: Any, array: Any, index: Any, value: Any) -> Any:
+def _atomic(
+    context: object,
+    op: types.StringLiteral,
+    array: types.Type,
+    index: types.Type,
+    value: types.Type,
+) -> Intrinsic:
     """``array[index]`` as it was before an indivisible "add", "max" or "xchg", or a mere "load"."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
         at = builder.gep(context.make_array(array)(context, builder, args[1]).data, [args[2]])
         if op.literal_value == "load":
             return builder.load_atomic(at, "seq_cst", 8)
@@ -150,10 +165,12 @@ def _strip_product(rows: int) -> Any:
     vector = ir.VectorType(ir.DoubleType(), LANES)
     across = TILE // LANES if "+avx512f" in cpu_features() else 1
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
         c, c_row, a, a_row, a_step, b, b_row, depth, add = cgutils.unpack_tuple(builder, args[0])
 
-        def at(base: Any, kind: Any, *terms: tuple[Any, Any]) -> Any:
+        def at(base: ir.Value, kind: ir.Type, *terms: tuple[ir.Value, ir.Value | int]) -> ir.Value:
             for stride, count in terms:
                 count = base.type(count) if isinstance(count, int) else count
                 base = builder.add(base, builder.mul(stride, count))

@@ -3,6 +3,7 @@
 One pass over cache-sized tiles gives MMD², its gradient (2.4) and products with the metric (2.8).
 """
 
+import copy
 from collections.abc import Hashable
 from typing import NamedTuple, Protocol
 
@@ -21,6 +22,7 @@ from .threads import lead, parallel_for, take
 from .torch_state import CPU
 
 ZERO_DISTANCE = 1e-14  # of ‖x‖² + ‖y‖²: a squared distance below this is rounding
+_LIBRARY = __name__.partition(".")[0]
 _ROW = 8 * TILE  # bytes
 _PLACES = {
     "number": Place(0, shared=True),
@@ -45,13 +47,10 @@ class Formula(Protocol):
     """What the loops need of a kernel. `kernels.Kernel` explains each member."""
 
     numbers: tuple[float, ...]
-
-    @property
-    def built_in(self) -> bool: ...
+    arguments: tuple
+    radial: bool
 
     def formula(self, squared: Tensor, inner: Tensor, numbers: Tensor) -> Tensor: ...
-
-    def structure(self) -> tuple: ...
 
 
 class WeightedRows:
@@ -98,8 +97,7 @@ def pair_sums(
         growth = 2 * np.vecdot(moves, sources.points[:, :, None])
         slopes = np.empty((groups, n, moves.shape[2]))
         products = np.empty((*slopes.shape, width)) if gradients else _NONE[4]
-    structure = kernel.structure() if kernel.built_in else tuple(fingerprint(kernel.structure()))
-    key = structure, gradients, len(slopes) > 0
+    key = _structure(kernel), gradients, len(slopes) > 0
     if not (program := _PROGRAMS.get(key)):
         if len(_PROGRAMS) > 256:
             _PROGRAMS.clear()
@@ -124,6 +122,33 @@ def pair_sums(
     return Sums(values, found, slopes, products)
 
 
+def _users_classes(kernel: Formula) -> list[type]:
+    return [kind for kind in type(kernel).__mro__[:-1] if not kind.__module__.startswith(_LIBRARY)]
+
+
+def _structure(kernel: Formula) -> tuple:
+    """All that its compiled form depends on: its attributes, but not the values of its `numbers`.
+
+    A user's formula may also read its `arguments`, and the class itself may be edited.
+    """
+    values = [value for name, value in vars(kernel).items() if name not in ("numbers", "arguments")]
+    for kind in _users_classes(kernel):
+        written = (value for name, value in vars(kind).items() if not name.startswith("__"))
+        values += [kernel.arguments, *(getattr(value, "fget", value) for value in written)]
+    parts = (_structure(part) for part in kernel.arguments if hasattr(part, "formula"))
+    return type(kernel), len(kernel.numbers), *parts, *(fingerprint(values) if values else ())
+
+
+def _without_arguments(kernel: Formula) -> Formula:
+    """A copy whose formula fails if it reads an argument that `_structure` does not watch."""
+    if _users_classes(kernel):
+        return kernel
+    bare = copy.copy(kernel)
+    parts = (part for part in kernel.arguments if hasattr(part, "formula"))
+    bare.arguments = tuple(map(_without_arguments, parts))
+    return bare
+
+
 def _compile(kernel: Formula, gradients: bool, moving: bool) -> Program:
     """One source against a tile of targets. With a = ‖y‖² and c = ⟨y, z⟩, ∇k = 2 kₐ y + k꜀ z."""
     tracer = Tracer()
@@ -131,11 +156,13 @@ def _compile(kernel: Formula, gradients: bool, moving: bool) -> Program:
     with tracer.recording(CPU):
         squared, inner = (tracer.input(name, torch.ones(())) for name in ("squared", "inner"))
         numbers = tracer.input("number", torch.tensor(kernel.numbers))
-        (k,) = tracer.nodes(kernel.formula(squared, inner, numbers))
+        (k,) = tracer.nodes(_without_arguments(kernel).formula(squared, inner, numbers))
     if tracer.obstacle:
         raise ValueError(f"The formula of {kernel!r} cannot be compiled: {tracer.obstacle}.")
     q, c, dq, dc = map(graph.leaf, ("squared", "inner", "dsquared", "dinner"))
     (own,), (along,) = (tangents([k], {leaf: graph.one}) for leaf in (q, c))
+    if kernel.radial and along is not graph.zero:
+        raise ValueError(f"The formula of {kernel!r} uses `inner`, so it must set radial = False.")
     terms = [k, own, along - 2 * own][: 3 if gradients else 1]
     changes = tangents(terms, {q: dq, c: dc})
 

@@ -14,7 +14,6 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from functools import cache, lru_cache
-from typing import Any
 
 import joblib
 import numpy as np
@@ -60,7 +59,9 @@ def _give_way(queue: np.ndarray) -> None:
 
 
 @inline
-def lead(loop: Any, queue: np.ndarray, first: int, last: int, arguments: tuple) -> int:
+def lead(
+    loop: Callable[..., None], queue: np.ndarray, first: int, last: int, arguments: tuple
+) -> int:
     """Run ``loop(queue, *arguments)`` here and in every helper that is awake, and wait for them."""
     queue[_ENTRY], queue[_ARGUMENTS] = entry_point(loop, (queue, *arguments))
     queue[_END], queue[_STATUS] = last, 0
@@ -139,7 +140,7 @@ def _pace(kind: Hashable) -> list[float]:
     return [math.inf]
 
 
-def parallel_for(leader: Callable[..., int], count: int, kind: Hashable, *arguments: Any) -> int:
+def parallel_for(leader: Callable[..., int], count: int, kind: Hashable, *arguments: object) -> int:
     """Call ``leader(queue, first, last, *arguments)`` on pieces of ``range(count)``, until one stops.
 
     Which thread takes an item is a matter of timing, so no result may depend on it.

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import SolverError
+from ..objective import Evaluation
 from ..parameters import Point
 from .conditions import fitting_conditions
 
@@ -46,7 +47,7 @@ class Run:
         return run
 
     def recorder(self, stage: str) -> Record:
-        def record(evaluation: Any) -> None:
+        def record(evaluation: Evaluation) -> None:
             self.point = evaluation.point
             self.rows.append([evaluation.mmd2, *self.point.theta[self._shown].tolist()])
             self.stages.append(stage)

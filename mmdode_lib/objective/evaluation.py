@@ -13,7 +13,7 @@ from ..engine import WeightedRows, pair_sums
 from ..errors import SolverError
 from ..gradients import Adjoint, Path
 from ..kernels import Gaussian, Kernel
-from ..mmd import Terms, as_sample
+from ..mmd import V_STATISTIC, Terms, as_sample
 from ..parameters import Point
 from .problem import Draws, Problem
 from .simulated import AffineMap, Simulated
@@ -173,7 +173,7 @@ class Evaluation:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The tangents vᵢ of the simulations, and the mean over j of ∇₁∇₂k(yᵢ, yⱼ) vⱼ."""
         most, kernel = None if unbiased else _METRIC_DRAWS, self.objective.kernel
-        scrambles = self.simulated.draws.scrambles if unbiased else 1
+        scrambles = self.simulated.draws.scrambles if unbiased else V_STATISTIC
         sample = as_sample(self.terms[index].sample.points[:, :most], scrambles)
         if not kernel.smooth:  # a stand-in, good for telling which directions move the model
             kernel = Gaussian(np.sqrt(sample.squared_norms.mean()) or 1.0)

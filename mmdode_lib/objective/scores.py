@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine import pair_sums
-from ..mmd import as_sample
+from ..mmd import V_STATISTIC, as_sample
 from .evaluation import Evaluation
 from .memo import memoised
 from .problem import SCRAMBLES, Problem
@@ -34,7 +34,9 @@ def losses(evaluation: Evaluation) -> np.ndarray:
     """mean k(y, y′) − 2 mean k(y, x) for each individual x that counts. Their mean is the `value`."""
     objective, found = evaluation.objective, []
     for groups, data, terms in zip(objective.groups, objective.rows, evaluation.terms, strict=True):
-        across = pair_sums(objective.kernel, data, as_sample(terms.sample.points, 1)).values
+        across = pair_sums(
+            objective.kernel, data, as_sample(terms.sample.points, V_STATISTIC)
+        ).values
         found.append((terms.within[:, None] - 2 * across)[groups.counts > 0])
     return np.concatenate(found)
 
@@ -79,7 +81,7 @@ def _centred_scores(
     objective = evaluation.objective
     counts = objective.groups[index].counts[..., None]
     size = objective.sizes[index].clip(1)[:, None, None]
-    sample = as_sample(evaluation.terms[index].sample.points, 1)
+    sample = as_sample(evaluation.terms[index].sample.points, V_STATISTIC)
     across = pair_sums(objective.kernel, objective.rows[index], sample, moves=jacobians).slopes
     scores, large = 2 * (within.mean(1, keepdims=True) - across), size >= LARGE_GROUP
     scores -= np.where(large, (scores * counts).sum(1, keepdims=True) / size, evaluation.gradient)

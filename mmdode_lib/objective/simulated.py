@@ -70,12 +70,12 @@ class Simulated:
         self, cotangents: list[np.ndarray], maps: list[AffineMap], weights: list[np.ndarray]
     ) -> np.ndarray:
         """Σ over groups of weight · mean Jᵀc, for `cotangents` c shaped like the first `rows`."""
-        spread = [np.zeros((len(each.y), each.y[0].size)) for each in self._solved]
+        of_cells = [np.zeros((len(each.y), each.y[0].size)) for each in self._solved]
         parts = zip(self.problem.groups, self.draws.picks, cotangents, maps, weights, strict=True)
         for groups, picks, c, into, weight in parts:
             c = c if into.matrix is None else c @ into.matrix.swapaxes(1, 2)
-            _scatter(spread[groups.design_set], picks, groups.cells, into.scale, c, weight)
-        pairs = zip(self._solved, spread, strict=True)
+            _scatter(of_cells[groups.design_set], picks, groups.cells, into.scale, c, weight)
+        pairs = zip(self._solved, of_cells, strict=True)
         first, *others = (each.pullback(c.reshape(each.y.shape)) for each, c in pairs)
         return sum(others, first)
 

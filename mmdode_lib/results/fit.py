@@ -118,7 +118,7 @@ class Fit:
         """Intervals by name, in the columns `low` and `high`."""
         return self._table(level)[["low", "high"]]
 
-    def derived(self, function: Callable[[Any], Any], level: float = 0.95) -> Estimate:
+    def derived(self, function: Callable[[Names], object], level: float = 0.95) -> Estimate:
         """The value, standard error and interval of ``function(p)``, such as a half-life.
 
         The function need not be smooth. It may be a probability or a quantile from

@@ -80,6 +80,10 @@ class Saved(NamedTuple):
 
 def write(path: str | os.PathLike, fit: Saved) -> None:
     problem, point, choice = fit.problem, fit.point, fit.choice
+    if _is_built_in(choice.kernel) and not _same(choice.kernel, _rebuild(_describe(choice.kernel))):
+        raise ValueError(
+            f"{choice.kernel!r} cannot be saved: its `arguments` do not build it again."
+        )
     entries = {
         "fit.parameters": _layout(point.space),
         "fit.gradient": problem.gradient,
@@ -116,6 +120,14 @@ def read(path: str | os.PathLike, model: Model, kernel: Kernel | None) -> Saved:
     point.theta = theta  # to the last digit, whatever this machine's exp gives
     options = Options(entries["fit.rtol"], fewest_steps=entries["fit.fewest_steps"])
     problem = Problem(model, data, start, model.device(), entries["fit.gradient"], options)
+    if (
+        kernel
+        and _describe(kernel) != entries["lens.kernel"]
+        and entries["lens.kernel"]["kind"] in _KERNELS
+    ):
+        raise ValueError(
+            f"{path} was fitted with another kernel than {kernel!r}. Leave `kernel` out."
+        )
     kernel = kernel or _rebuild(entries["lens.kernel"])
     choice = KernelChoice(kernel, entries["lens.frames"], entries["lens.ridge"])
     history = History(**_attributes(entries, _HISTORY))
@@ -150,7 +162,16 @@ def _layout(space: Space) -> list[str]:
     ]
 
 
-def _describe(item: Any) -> Any:
+def _is_built_in(kernel: Kernel) -> bool:
+    parts = (part for part in kernel.arguments if isinstance(part, Kernel))
+    return type(kernel) in _KERNELS.values() and all(map(_is_built_in, parts))
+
+
+def _same(kernel: Kernel, other: Kernel) -> bool:
+    return vars(kernel) | {"arguments": ()} == vars(other) | {"arguments": ()}
+
+
+def _describe(item: object) -> object:
     if not isinstance(item, Kernel):
         return item
     own = type(item) in _KERNELS.values()

@@ -35,10 +35,10 @@ class Lazy:
 
 def assess(problem: Problem, point: Point, choice: KernelChoice, seed: int) -> Diagnostics:
     """Judge `point` as the minimum of MMD² under that `choice` of kernel."""
-    judge = _assess_network if point.space.weights.any() else _assess_parameters
+    diagnose = _assess_network if point.space.weights.any() else _assess_parameters
     try:
         with fitting_conditions():
-            return judge(problem.near(point), point, choice, np.random.default_rng(seed))
+            return diagnose(problem.near(point), point, choice, np.random.default_rng(seed))
     except SolverError as error:
         return Diagnostics.of_failure("at", error)
 

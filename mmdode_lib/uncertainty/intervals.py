@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -23,13 +23,16 @@ _SIDESTEP = 0.1  # of a parameter's unit, to see whether a rough function follow
 
 
 class Estimate(NamedTuple):
-    """A value with its standard error and interval. `note` says if the data do not determine it."""
+    """A value with its standard error and interval. `note` says if the data do not determine it.
 
-    value: Any
-    stderr: Any
-    low: Any
-    high: Any
-    note: Any = ""
+    Each is an array, or a plain number and a string for a function with one value.
+    """
+
+    value: np.ndarray
+    stderr: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    note: np.ndarray
 
 
 def estimate(
@@ -62,23 +65,23 @@ def estimate(
     slopes = around.secants(_NUDGE * np.diag(diagnostics.units)) / _NUDGE
     rough = np.zeros(len(value), bool) if smooth else around.is_rough(slopes / diagnostics.units)
     moves = replicates - free if len(replicates) or not rough.any() else around.sampled_moves()
-    spread = np.reshape([around.at(move) for move in moves], (-1, len(value))).T
-    limits = _follows_undetermined(around, slopes, rough, spread)
+    sampled = np.reshape([around.at(move) for move in moves], (-1, len(value))).T
+    limits = _follows_undetermined(around, slopes, rough, sampled)
 
     for i, (unseen, held) in enumerate(zip(*limits, strict=True)):
         if unseen or diagnostics.freedom[0] < len(free):
             notes[i] = NOT_IDENTIFIABLE if unseen else POORLY_DETERMINED
             stderr[i], low[i], high[i] = np.inf, -np.inf, np.inf
             continue
-        gradient = _regression(moves, spread[i]) if rough[i] else slopes[i] / diagnostics.units
+        gradient = _regression(moves, sampled[i]) if rough[i] else slopes[i] / diagnostics.units
         direction = diagnostics.covariance @ gradient
         stderr[i] = np.sqrt(gradient @ direction)
         t = _student(gradient, diagnostics, level)
         if rough[i] or len(replicates):
             widening = np.sqrt(1 + 1 / diagnostics.freedom[0]) if len(replicates) else 1.0
             tail = special.ndtr(-t * widening)
-            stderr[i] = np.nanstd(spread[i], ddof=1)
-            ends = np.nanquantile(spread[i], [tail, 1 - tail])
+            stderr[i] = np.nanstd(sampled[i], ddof=1)
+            ends = np.nanquantile(sampled[i], [tail, 1 - tail])
         else:
             move = around.clipped(t * direction / (stderr[i] or 1.0))
             ends = np.array([around.at(-move)[i], around.at(move)[i]])
@@ -88,7 +91,7 @@ def estimate(
             ends = value[i] + t * stderr[i] * np.array([-1, 1])
         reached = [around.at(_at_level(path, t))[i] for path in diagnostics.profiles]
         low[i], high[i] = np.nanmin([*ends, *reached]), np.nanmax([*ends, *reached])
-        if held or (rough[i] and np.isnan([*spread[i], *reached]).any()):
+        if held or (rough[i] and np.isnan([*sampled[i], *reached]).any()):
             notes[i] = POORLY_DETERMINED
         elif low[i] == high[i] and rough[i]:
             notes[i] = CONSTANT
@@ -148,7 +151,7 @@ def _normal_points(dimensions: int) -> np.ndarray:
 
 
 def _follows_undetermined(
-    around: _Surroundings, slopes: np.ndarray, rough: np.ndarray, spread: np.ndarray
+    around: _Surroundings, slopes: np.ndarray, rough: np.ndarray, sampled: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which entries change along a direction that the data never see, and which along a plateau."""
     diagnostics, size = around.diagnostics, np.linalg.norm(slopes, axis=1)
@@ -159,7 +162,7 @@ def _follows_undetermined(
     if rough.any():  # a finite step must stand out against the function's own uncertainty
         unseen_moves = diagnostics.null_space.T * ~diagnostics.held
         changes = around.secants(_SIDESTEP * unseen_moves * diagnostics.units)[rough]
-        unseen[rough] = np.linalg.norm(changes, axis=1) > 0.5 * np.nanstd(spread[rough], axis=1)
+        unseen[rough] = np.linalg.norm(changes, axis=1) > 0.5 * np.nanstd(sampled[rough], axis=1)
         held[rough] = False  # the profile alone covers it
     return unseen, held
 

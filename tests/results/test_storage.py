@@ -85,6 +85,19 @@ def test_a_trough_stays_one_and_an_older_sample_stays_after_its_dose(tmp_path):
     assert frame["y"].notna().tolist()[:3] == [0, 0, 1]
 
 
+def test_a_kernel_cannot_change_on_its_way_through_a_file(decay, tmp_path):
+    model, y, times = decay
+    kernel, path = md.Gaussian(1.0), tmp_path / "fit"
+    fit = md.fit(model, md.Data.trajectories(y, times), kernel=kernel)
+    fit.save(path)
+    assert md.load(path, model, kernel).params == fit.params
+    with pytest.raises(ValueError, match="another kernel"):
+        md.load(path, model, md.Matern(9.0))
+    kernel.arguments = (2.0,)
+    with pytest.raises(ValueError, match="do not build it again"):
+        fit.save(path)
+
+
 def test_a_changed_model_keeps_the_estimates_but_not_the_verdict(decay, tmp_path):
     old, y, times = decay
     fit = md.fit(old, md.Data.trajectories(y, times))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
 
 from .graph import Node, ancestors, dependents
 
@@ -20,7 +19,7 @@ def _sign(a: Node) -> Node:
 
 # For each operation y = op(a, b), one function of (y, a, b) per argument. Those for a denominator
 # and for the base of a power are derivatives in its logarithm, which overflow much later.
-_PARTIALS: dict[str, tuple[Callable[..., Any], ...]] = {
+_PARTIALS: dict[str, tuple[Callable[..., Node | float], ...]] = {
     "add": (lambda y, a, b: 1, lambda y, a, b: 1),
     "sub": (lambda y, a, b: 1, lambda y, a, b: -1),
     "mul": (lambda y, a, b: b, lambda y, a, b: a),

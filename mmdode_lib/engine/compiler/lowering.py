@@ -7,11 +7,13 @@ with no rule is decomposed by PyTorch into ones that have.
 import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
-from .graph import OPERATIONS, Graph, Node
+from .graph import OPERATIONS, Graph
+
+Nodes = np.ndarray  # of nodes, in the shape of a tensor; a Python number stands for a constant
+Rule = Callable[..., Nodes]
 
 # These only move numbers about, so PyTorch itself runs them on the indices of the nodes.
 MOVES = frozenset(
@@ -25,17 +27,22 @@ CREATORS = frozenset(
 )
 
 
-def rules(graph: Graph) -> dict[str, Callable[..., Any]]:
+def rules(graph: Graph) -> dict[str, Rule]:
     """The rules, by the name of the ATen operation, building their nodes in `graph`."""
 
-    def each(op: str) -> Callable[..., Any]:
+    def each(op: str) -> Rule:
         arity = 3 if op == "where" else getattr(OPERATIONS[op], "nin", 1)
         return np.frompyfunc(lambda *args: graph.apply(op, *args), arity, 1)
 
     f = {op: each(op) for op in OPERATIONS}
 
-    def fold(op: str) -> Callable[..., Any]:
-        def rule(a: np.ndarray, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+    def fold(op: str) -> Rule:
+        def rule(
+            a: np.ndarray,
+            dim: int | list[int] | None = None,
+            keepdim: bool = False,
+            dtype: object = None,
+        ) -> Nodes:
             axes = np.atleast_1d(range(a.ndim) if dim in (None, []) else dim).astype(int)
             a = np.moveaxis(a, axes, range(len(axes))) if a.ndim else a
             rows = a.reshape(math.prod(a.shape[: len(axes)]), math.prod(a.shape[len(axes) :]))
@@ -45,41 +52,41 @@ def rules(graph: Graph) -> dict[str, Callable[..., Any]]:
 
         return rule
 
-    def divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
+    def divide(a: Nodes, b: Nodes, rounding_mode: str | None = None) -> Nodes:
         if rounding_mode == "trunc":
             raise NotImplementedError
         return f["floor"](f["div"](a, b)) if rounding_mode else f["div"](a, b)
 
-    def nearest(a: Any, decimals: int = 0) -> Any:
+    def nearest(a: Nodes, decimals: int = 0) -> Nodes:
         if decimals:
             raise NotImplementedError
         up = f["floor"](f["add"](a, 0.5))
         even = f["mul"](f["floor"](f["mul"](up, 0.5)), 2)
         return f["where"](f["eq"](f["sub"](up, a), 0.5), even, up)
 
-    def clamp(a: Any, min: Any = None, max: Any = None) -> Any:
+    def clamp(a: Nodes, min: Nodes | None = None, max: Nodes | None = None) -> Nodes:
         a = a if min is None else f["max"](a, min)
         return a if max is None else f["min"](a, max)
 
-    def softplus(a: Any, beta: float = 1, threshold: float = 20) -> Any:
+    def softplus(a: Nodes, beta: float = 1, threshold: float = 20) -> Nodes:
         z = f["mul"](a, beta)
         smooth = f["log1p"](f["exp"](f["min"](z, threshold)))
         return f["div"](f["max"](z, smooth), beta)
 
-    def addmm(c: Any, a: Any, b: Any, beta: float = 1, alpha: float = 1) -> Any:
+    def addmm(c: Nodes, a: Nodes, b: Nodes, beta: float = 1, alpha: float = 1) -> Nodes:
         return f["add"](f["mul"](c, beta), f["mul"](a @ b, alpha))
 
-    def extreme(op: str) -> Callable[..., Any]:
+    def extreme(op: str) -> Rule:
         return lambda a, other=None: fold(op)(a) if other is None else f[op](a, other)
 
-    def mean(a: np.ndarray, *args: Any, **kwargs: Any) -> Any:
+    def mean(a: np.ndarray, *args: object, **kwargs: object) -> Nodes:
         total = fold("add")(a, *args, **kwargs)
         return f["div"](total, a.size / total.size)
 
-    def negate(a: Any) -> Any:
+    def negate(a: Nodes) -> Nodes:
         return f["eq"](a, 0)
 
-    def truth(a: Any) -> Any:
+    def truth(a: Nodes) -> Nodes:
         return f["where"](a, 1, 0)
 
     return {
@@ -134,7 +141,7 @@ def rules(graph: Graph) -> dict[str, Callable[..., Any]]:
     }
 
 
-def _norm(f: dict, fold: Callable[..., Any], a: Any, order: float, *args: Any) -> Node:
+def _norm(f: dict, fold: Callable[[str], Rule], a: Nodes, order: float, *args: object) -> Nodes:
     if order == 0 or math.isinf(order):
         raise NotImplementedError
     return f["pow"](fold("add")(f["pow"](f["abs"](a), order), *args), 1 / order)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 from numba.extending import get_cython_function_address
@@ -134,7 +134,7 @@ def _cut(nodes: list[Node]) -> list[list[Node]]:
 
 
 @lru_cache(maxsize=64)
-def _machine_code(source: str) -> Any:
+def _machine_code(source: str) -> llvm.ExecutionEngine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.add_symbol("ndtri", get_cython_function_address("scipy.special.cython_special", "ndtri"))

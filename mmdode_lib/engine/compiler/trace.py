@@ -67,7 +67,7 @@ class Tracer(TorchDispatchMode):
     def nodes(self, tensor: torch.Tensor) -> list[Node]:
         return [self.graph.nodes[i] for i in self._indices(tensor).flat]
 
-    def follows(self, value: Any) -> bool:
+    def follows(self, value: object) -> bool:
         """Whether `value` is a tensor that depends on an input."""
         return (
             isinstance(value, torch.Tensor)
@@ -133,7 +133,13 @@ class Tracer(TorchDispatchMode):
         return result
 
     def _record(
-        self, func: Any, name: str, args: Any, kwargs: Any, tensors: Sequence[Any], result: Any
+        self,
+        func: Any,
+        name: str,
+        args: Any,
+        kwargs: Any,
+        tensors: Sequence[torch.Tensor],
+        result: Any,
     ) -> None:
         """After an obstacle the graph still grows, so that the model can be checked."""
         try:
