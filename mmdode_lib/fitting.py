@@ -13,7 +13,7 @@ from .gradients import check_gradient
 from .kernels import Kernel, check_kernel
 from .method import Method, Progress, Request, Run
 from .model import Model
-from .objective import Problem
+from .objective import KernelChoice, Problem
 from .parameters import Point
 from .results import Fit, History
 from .tuning import default_method, scattered
@@ -94,7 +94,10 @@ def _minimise(method: Method, request: Request) -> Fit:
     while True:
         problem, (run, choice, known) = request.problem, method.minimise(request)
         seed = int(request.rng.integers(2**62))
-        diagnostics = Lazy(partial(assess, problem, run.point, choice, seed), known)
+        work = None
+        if isinstance(choice, KernelChoice):
+            work = partial(assess, problem, run.point, choice, seed)
+        diagnostics = Lazy(work, known)
         if problem.options.rtol <= TIGHTEST or solver_suffices(problem, run.point, diagnostics):
             history = History.of(repr(method), run, request.progress.finished)
             return Fit(problem, run.point, choice, history, diagnostics)

@@ -276,6 +276,20 @@ class Data:
             doses=doses,
         )
 
+    def first_values(self) -> np.ndarray:
+        """Where each individual's values begin, among all that are not missing, row by row."""
+        counts = np.bincount(self.owner, np.isfinite(self.values).sum(1), len(self)).astype(int)
+        return np.cumsum(counts) - counts
+
+    def without(self, values: np.ndarray, individuals: np.ndarray) -> Data:
+        """With the `values`, counted as in `first_values`, missing, and without the `individuals`."""
+        if not len(values) and not len(individuals):
+            return self
+        kept = self.values.copy()
+        kept.flat[np.flatnonzero(np.isfinite(kept))[values]] = np.nan
+        rows = np.isfinite(kept).any(1) & ~np.isin(self.owner, individuals)
+        return replace(self, values=kept).keep(rows)
+
     def in_sequence(self) -> Data:
         """The same data, with what follows a trough sample at the same time moved a hair later.
 

@@ -3,7 +3,7 @@
 from .base import Method, Minimum, Request
 from .conditions import fitting_conditions
 from .interface import Evaluation, StochasticObjective
-from .progress import Progress, Record, Run
+from .progress import Progress, Record, Run, best_of
 from .spectrum import Spectrum, capped, lanczos, metric_spectrum
 from .workers import in_parallel
 
@@ -17,6 +17,7 @@ __all__ = [
     "Run",
     "Spectrum",
     "StochasticObjective",
+    "best_of",
     "capped",
     "fitting_conditions",
     "in_parallel",

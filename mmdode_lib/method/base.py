@@ -10,9 +10,9 @@ import numpy as np
 from ..errors import SolverError
 from ..gradients import Simulations
 from ..kernels import Kernel
-from ..objective import KernelChoice, Problem
+from ..objective import Choice, KernelChoice, Problem
 from ..parameters import Point
-from .progress import Progress, Run
+from .progress import Progress, Run, best_of
 from .workers import in_parallel
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Minimum(NamedTuple):
     """The best `run`, the kernel that it minimised, and `diagnostics` if they were a by-product."""
 
     run: Run
-    choice: KernelChoice
+    choice: Choice
     diagnostics: Diagnostics | None = None
 
 
@@ -66,7 +66,7 @@ class Method:
         progress.finished.extend(in_parallel(self._run, tasks, n_jobs, progress))
         if len(tasks) > 1:
             _score(progress.finished, problem, KernelChoice.given_or_median(kernel), rng)
-        return Minimum(progress.best(), choice)
+        return Minimum(best_of(progress.finished), choice)
 
     def _run(
         self, problem: Problem, start: Point, choice: KernelChoice, seed: int, progress: Progress

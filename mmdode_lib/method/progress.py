@@ -49,6 +49,8 @@ class Run:
     def recorder(self, stage: str) -> Record:
         def record(evaluation: Evaluation) -> None:
             self.point = evaluation.point
+            if self.point.size > self.start.size:  # the rest belong to scatter that a fit has added
+                self.point = self.start.moved(evaluation.free[: self.start.size])
             self.rows.append([evaluation.mmd2, *self.point.theta[self._shown].tolist()])
             self.stages.append(stage)
             if self._progress:
@@ -57,6 +59,15 @@ class Run:
                 self._progress.callback(self.point.space.named(self.point.theta))
 
         return record
+
+
+def best_of(runs: list[Run]) -> Run:
+    """The one with the lowest score. Raises if none could be solved."""
+    run = min(runs, key=lambda run: run.score)
+    if run.score == np.inf:
+        starts = f"any of the {len(runs)} starts" if runs[1:] else "the start"
+        raise SolverError(f"The model cannot be solved from {starts}. {run.failure}")
+    return run
 
 
 class Progress:
@@ -76,14 +87,6 @@ class Progress:
         self.finished: list[Run] = []
         self._show, self._total, self.count, self._bar = show, total, 0, None
         self._due = time.monotonic() + {True: 0, None: _PATIENCE, False: np.inf}[show]
-
-    def best(self) -> Run:
-        """The finished run with the lowest score. Raises if none could be solved."""
-        run = min(self.finished, key=lambda run: run.score)
-        if run.score == np.inf:
-            starts = f"any of the {len(self.finished)} starts" if self.finished[1:] else "the start"
-            raise SolverError(f"The model cannot be solved from {starts}. {run.failure}")
-        return run
 
     def tick(self, count: int) -> None:
         self.count += count

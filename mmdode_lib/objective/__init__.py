@@ -1,54 +1,62 @@
 """MMD² between a data set and a model, as a function of the parameters.
 
 A `Problem` pairs a model with data and gives `Draws`, which are random numbers. An `Objective` adds
-a kernel and the coordinates in which it acts. An `Evaluation` is an objective on some draws at one
-point. Groups and their padding stay inside this package: what comes out is for the whole data set,
-or has one entry for each individual.
+a kernel, which is either summed over pairs or learned as features. An `Evaluation` is an objective
+on some draws at one point. Groups and their padding stay inside this package: what comes out is for
+the whole data set, or has one entry for each individual.
 """
 
 from .coordinates import (
-    SHARPEST,
-    UNWHITENED,
     adapted_coordinates,
     distance_from_data,
     median_coordinates,
-    separation,
     standardised_difference,
 )
-from .evaluation import Evaluation, FreshDraws, Objective
-from .extremes import Radii, cellwise_outliers, radii
-from .kernel_choice import PILOT, KernelChoice
+from .evaluation import Evaluation, Objective, Variances
+from .kernel_choice import Choice, KernelChoice, LearnedChoice
+from .learned.check import LEAST_PVALUE, pvalue
+from .learned.objective import LearnedEvaluation
+from .learned.roughness import first_rough_time
+from .learned.rounding import rounding_of
+from .learned.sampling import Sampler
+from .learned.scatter import factor_of, first_sizes, scatter_at, with_scatter
+from .learned.screening import Screen, Suspects
+from .pairwise import FreshDraws, PairwiseEvaluation, PairwiseObjective
 from .problem import FINAL_DRAWS, SCRAMBLES, Draws, Measurements, Problem
-from .ranks import rank_misfit
-from .scores import Variances, gradient_by_scramble, gradient_variances, losses, strata
+from .scores import strata
 from .simulated import Simulated
 
 __all__ = [
     "FINAL_DRAWS",
-    "PILOT",
+    "LEAST_PVALUE",
     "SCRAMBLES",
-    "SHARPEST",
-    "UNWHITENED",
+    "Choice",
     "Draws",
     "Evaluation",
     "FreshDraws",
     "KernelChoice",
+    "LearnedChoice",
+    "LearnedEvaluation",
     "Measurements",
     "Objective",
+    "PairwiseEvaluation",
+    "PairwiseObjective",
     "Problem",
-    "Radii",
+    "Sampler",
+    "Screen",
     "Simulated",
+    "Suspects",
     "Variances",
     "adapted_coordinates",
-    "cellwise_outliers",
     "distance_from_data",
-    "gradient_by_scramble",
-    "gradient_variances",
-    "losses",
+    "factor_of",
+    "first_rough_time",
+    "first_sizes",
     "median_coordinates",
-    "radii",
-    "rank_misfit",
-    "separation",
+    "pvalue",
+    "rounding_of",
+    "scatter_at",
     "standardised_difference",
     "strata",
+    "with_scatter",
 ]

@@ -4,23 +4,16 @@ No choice here depends on the units of an output, or on a column that never vari
 """
 
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from ..data.groups import PaddedGroups
-from ..gradients import ForwardSensitivities, Simulations
 from ..parameters import Point
-from .evaluation import Evaluation
 from .memo import memoised
 from .problem import Draws, Problem
 from .simulated import AffineMap, Simulated
-from .whitening import informative_directions, whitening
 
-UNWHITENED = np.inf  # the ridge that leaves coordinates as they are
-SHARPEST = 1e-6  # any smaller a ridge, and the solver's own error would show
 _LARGE_GROUP = 8  # rows enough to have distances of their own
-_MOST_COORDINATES = 64  # after whitening
 _PAIRS = 256  # enough for a median distance
 _QUARTILES_APART = 1.35  # standard deviations, in a normal law
 
@@ -31,8 +24,8 @@ def own_coordinates(problem: Problem, centred: bool) -> list[AffineMap]:
 
 
 @memoised
-def _by_output(problem: Problem) -> list[AffineMap]:
-    """Each output divided by its robust spread in the data."""
+def output_spreads(problem: Problem) -> np.ndarray:
+    """The robust spread of each output in the data, over all times."""
     of_columns = [problem.times_and_outputs(groups)[1] for groups in problem.groups]
     outputs, values = [], []
     for groups, output in zip(problem.groups, of_columns, strict=True):
@@ -45,8 +38,17 @@ def _by_output(problem: Problem) -> list[AffineMap]:
     for o in range(len(scales)):
         own = value[output == o]
         scales[o] = _robust_spread(own if len(own) else np.nan_to_num(problem.data.values[:, o]))
-    pairs = zip(problem.groups, of_columns, strict=True)
-    return [AffineMap(_middle(groups), groups.real / scales[output]) for groups, output in pairs]
+    return scales
+
+
+@memoised
+def _by_output(problem: Problem) -> list[AffineMap]:
+    """Each output divided by its spread."""
+    spreads = output_spreads(problem)
+    return [
+        AffineMap(_middle(groups), groups.real / spreads[problem.times_and_outputs(groups)[1]])
+        for groups in problem.groups
+    ]
 
 
 def _robust_spread(values: np.ndarray) -> float:
@@ -101,46 +103,11 @@ def standardised_difference(first: Simulated, second: Simulated) -> float:
     return float(np.sqrt(total))
 
 
-def separation(evaluation: Evaluation) -> float:
-    """The squared distance from simulations to data over that between simulations; 1 if they match."""
-    ratios = [
-        _typical(terms.sample.points, data.points) / (_typical_within(terms.sample.points) + 1e-300)
-        for terms, data in zip(evaluation.terms, evaluation.objective.rows, strict=True)
-    ]
-    return _weighted_median(ratios, evaluation.objective.sizes)
-
-
-class Adapted(NamedTuple):
-    maps: list[AffineMap]
-    unused_directions: float  # how many more the `SHARPEST` ridge would bring into play
-
-
-def adapted_coordinates(draws: Draws, point: Point, ridge: float) -> Adapted:
-    """Whiten by the simulations' covariance plus `ridge` times its trace, then span the data.
-
-    The covariance of the data would let a few junk rows decide what counts.
-    """
-    if ridge == UNWHITENED:
-        simulated, maps = draws.simulate(point), _by_output(draws.problem)
-        rows = [simulated.rows(i, into, _PAIRS) for i, into in enumerate(maps)]
-        return Adapted(_spanning(draws.problem, maps, rows), 0.0)
-    groups, counts = draws.problem.groups, [_kept_coordinates(picks) for picks in draws.picks]
-    too_wide = [each.cells.shape[1] > count for each, count in zip(groups, counts, strict=True)]
-    with_jacobians = any(too_wide) and point.size <= _MOST_COORDINATES // 2
-    simulated = draws.simulate(point, ForwardSensitivities if with_jacobians else Simulations)
-    maps, rows, unused = _standardised(simulated), [], 0.0
-    for i, into in enumerate(maps):
-        y, basis = simulated.rows(i, into), None
-        if too_wide[i]:
-            jacobians = None
-            if with_jacobians:
-                jacobians = simulated.tangents(simulated.jacobians(), i, into, _PAIRS)
-            basis = informative_directions(y, jacobians, counts[i])
-        matrix, more = whitening(y if basis is None else y @ basis, ridge, SHARPEST)
-        maps[i] = into._replace(matrix=matrix if basis is None else basis @ matrix)
-        rows.append(y[:, :_PAIRS] @ maps[i].matrix)
-        unused += more @ groups[i].sizes / len(draws.problem.data)
-    return Adapted(_spanning(draws.problem, maps, rows), unused)
+def adapted_coordinates(draws: Draws, point: Point) -> list[AffineMap]:
+    """Coordinates that span both the data and the model at `point`, however far apart they are."""
+    simulated, maps = draws.simulate(point), _by_output(draws.problem)
+    rows = [simulated.rows(i, into, _PAIRS) for i, into in enumerate(maps)]
+    return _spanning(draws.problem, maps, rows)
 
 
 def _spanning(problem: Problem, maps: list[AffineMap], rows: list[np.ndarray]) -> list[AffineMap]:
@@ -161,25 +128,6 @@ def _spanning(problem: Problem, maps: list[AffineMap], rows: list[np.ndarray]) -
         reach = np.where(sizes[i] >= _LARGE_GROUP, across[i], within[i] + gap * widths[i])
         found.append(_divided(into, np.maximum(reach, within[i]).clip(1e-10)))
     return found
-
-
-def _standardised(simulated: Simulated) -> list[AffineMap]:
-    """Centre on the simulations, and give each output the same total variance in them."""
-    problem, raw = simulated.problem, simulated.raw()
-    of_columns = [problem.times_and_outputs(groups)[1] for groups in problem.groups]
-    parts = list(zip(problem.groups, _by_output(problem), raw, of_columns, strict=True))
-    total = np.zeros(len(problem.data.outputs))
-    for groups, into, rows, output in parts:
-        variance = rows.var(1) * into.scale**2 * groups.sizes[:, None]
-        total += np.bincount(output.ravel(), variance.ravel(), len(total))
-    spread = np.sqrt(total / len(problem.data))
-    spread[spread < 1e-8] = 1.0  # an output that the model never varies
-    return [AffineMap(rows.mean(1), into.scale / spread[output]) for _, into, rows, output in parts]
-
-
-def _kept_coordinates(picks: np.ndarray) -> int:
-    """A covariance needs about twice as many simulations as it has coordinates."""
-    return min(_MOST_COORDINATES, picks.shape[1] // 2)
 
 
 def _varies(groups: PaddedGroups) -> np.ndarray:

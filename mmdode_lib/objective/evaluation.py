@@ -1,203 +1,159 @@
-"""The weighted sum over groups of MMD² between data and simulations, its gradient and its metric."""
+"""What every objective offers, whether its kernel is summed over pairs or learned as features."""
 
 from __future__ import annotations
 
-import math
-from functools import cached_property
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Self
 
 import numpy as np
-import torch
 
 from ..data.groups import PaddedGroups
-from ..engine import WeightedRows, pair_sums
-from ..errors import SolverError
-from ..gradients import Adjoint, Path
-from ..kernels import Gaussian, Kernel
-from ..mmd import V_STATISTIC, Terms, as_sample
+from ..gradients import Adjoint
 from ..parameters import Point
-from .problem import Draws, Problem
-from .simulated import AffineMap, Simulated
-
-_METRIC_DRAWS = 256  # of each group; the biased metric only steers, so it needs few
-_DATA_BLOCK = 2048  # the data–data term pairs rows within blocks, so its cost is linear
-_LARGEST = 1e150  # of a coordinate, so that its square is finite
-_CONSISTENT = 0.1  # of the tolerance: conjugate gradients need products that agree with each other
+from .problem import SCRAMBLES, Draws, Problem
+from .simulated import Simulated
 
 
-class Objective:
-    """MMD² under `kernel`, in the `coordinates` of each group. Each individual weighs the same.
+class Variances(NamedTuple):
+    """Covariance matrices of the gradient of MMD²."""
 
-    `groups` stands in for the problem's own data, if it is given.
+    sampling: np.ndarray  # over samples of individuals
+    simulation: np.ndarray  # over sets of random numbers
+    freedom: np.ndarray  # the degrees of freedom of each
+
+
+def simulation_variance(problem: Problem, influences: list[np.ndarray]) -> tuple[np.ndarray, float]:
+    """The variance of a sum over scrambles, from their disagreement; and its degrees of freedom.
+
+    Each `PaddedGroups` gives its terms of the sum as (groups, scrambles, parameters). Groups of one
+    design may share simulations, so their terms are added first.
     """
+    count = influences[0].shape[2]
+    of_designs = [np.zeros((len(each.times), SCRAMBLES, count)) for each in problem.design_sets]
+    for groups, influence in zip(problem.groups, influences, strict=True):
+        np.add.at(of_designs[groups.design_set], groups.design, influence)
+    terms = np.concatenate(of_designs)
+    terms = (terms - terms.mean(1, keepdims=True)).reshape(-1, count)
+    return terms.T @ terms * SCRAMBLES / (SCRAMBLES - 1), len(terms) * (1 - 1 / SCRAMBLES)
 
-    def __init__(
-        self,
-        problem: Problem,
-        kernel: Kernel,
-        coordinates: list[AffineMap],
-        groups: list[PaddedGroups] | None = None,
-    ) -> None:
-        self.problem, self.kernel, self.coordinates = problem, kernel, coordinates
-        self.groups = groups or problem.groups
-        self.sizes = [each.sizes for each in self.groups]
+
+class Objective(ABC):
+    """The mean over individuals of their group's MMD². The `groups` hold the data."""
+
+    shares_draws = False  # whether all refits use the same random numbers
+
+    def __init__(self, problem: Problem, groups: list[PaddedGroups]) -> None:
+        self.problem, self.groups = problem, groups
+        self.sizes = [each.sizes for each in groups]
         self.individuals = float(sum(size.sum() for size in self.sizes))
-        self.weights = [size / self.individuals for size in self.sizes]
-
-    @cached_property
-    def rows(self) -> list[WeightedRows]:
-        """The data in their coordinates, weighted to give each group's mean."""
-        return [
-            WeightedRows(
-                into.apply(each.rows).clip(-_LARGEST, _LARGEST), each.counts / size.clip(1)[:, None]
-            )
-            for each, into, size in zip(self.groups, self.coordinates, self.sizes, strict=True)
-        ]
-
-    def with_counts(self, counts: np.ndarray) -> Objective:
-        """The objective in which each individual of the data counts this often."""
-        groups = [g._replace(counts=g.counts * counts[g.members]) for g in self.problem.groups]
-        return Objective(self.problem, self.kernel, self.coordinates, groups)
-
-    def replicated(self, point: Point, rng: np.random.Generator) -> Objective:
-        """The objective of a data set that is simulated at `point`."""
-        study = self.problem.replicate(point, rng)
-        return Objective(self.problem, self.kernel, self.coordinates, study)
 
     @property
-    def counted(self) -> np.ndarray:
-        """For each individual of the data, whether they count."""
-        found = np.zeros(len(self.problem.data), bool)
-        for each in self.groups:
-            found[each.members[each.counts > 0]] = True
-        return found
-
-    def evaluate(self, draws: Draws, point: Point, path: Path | None = None) -> Evaluation:
-        """By default, on the cheapest `path` to the gradient and the metric."""
-        return Evaluation(self, draws.simulate(point, path or self.problem.path(with_metric=True)))
-
-    @cached_property
+    @abstractmethod
     def constant(self) -> float:
-        """The mean kernel between two rows of the data, or of a lone row with itself."""
-        total = 0.0
-        for groups, rows, size in zip(self.groups, self.rows, self.sizes, strict=True):
-            sums, pairs = np.zeros((2, len(size)))
-            blocks = -(-groups.counts.shape[1] // _DATA_BLOCK)
-            for first in range(blocks):
-                counts = groups.counts[:, first::blocks]
-                labels = np.arange(counts.shape[1])
-                block = WeightedRows(rows.points[:, first::blocks], counts, labels)
-                sums += np.vecdot(pair_sums(self.kernel, block, block).values, counts)
-                pairs += counts.sum(1) ** 2 - np.vecdot(counts, counts)
-            total += np.where(pairs > 0, sums / pairs.clip(1), self.diagonal(rows)) @ size
-        return total / self.individuals
+        """The part of MMD² that depends on the data alone."""
 
-    def diagonal(self, rows: WeightedRows) -> np.ndarray:
-        """Each group's mean k(y, y)."""
-        if self.kernel.radial:
-            return np.full(len(rows.points), self._at_zero)
-        norms = torch.from_numpy(rows.squared_norms)
-        return self.kernel.formula(0 * norms, norms, self.kernel.numbers).numpy().mean(1)
+    @abstractmethod
+    def evaluate(self, draws: Draws, point: Point) -> Evaluation:
+        """With all that the gradient and the metric need."""
 
-    @cached_property
-    def _at_zero(self) -> float:
-        zero = torch.from_numpy(np.zeros(()))
-        return float(self.kernel.formula(zero, zero, self.kernel.numbers))
+    @abstractmethod
+    def final_draws(self, rng: np.random.Generator) -> Draws:
+        """Enough to finish or judge an estimate."""
+
+    @abstractmethod
+    def with_groups(self, groups: list[PaddedGroups]) -> Self:
+        """The same kernel, on other data of the same designs."""
+
+    def with_counts(self, counts: np.ndarray) -> Self:
+        """The objective in which each individual of the data counts this often."""
+        groups = [g._replace(counts=g.counts * counts[g.members]) for g in self.problem.groups]
+        return self.with_groups(groups)
+
+    def replicated(self, point: Point, rng: np.random.Generator) -> Self:
+        """The objective of a data set that is simulated at `point`."""
+        return self.with_groups(self.problem.replicate(point, rng))
 
 
-class Evaluation:
-    """The `objective` on some `simulated` individuals. It is a `method.Evaluation`.
+class Evaluation(ABC):
+    """An `objective` on some `simulated` individuals. It is a `method.Evaluation`.
 
     `value` lacks the objective's constant, which `mmd2` includes.
     """
 
-    def __init__(self, objective: Objective, simulated: Simulated) -> None:
-        self.objective, self.simulated, self.point = objective, simulated, simulated.point
+    objective: Objective
+    value: float
+
+    def __init__(self, simulated: Simulated) -> None:
+        self.simulated, self.point = simulated, simulated.point
         self.free, self.matrix_free = self.point.free, simulated.path is Adjoint
-        self.terms: list[Terms] = []
-        self.value = 0.0
-        for i, (into, data) in enumerate(zip(objective.coordinates, objective.rows, strict=True)):
-            sample = as_sample(simulated.rows(i, into), simulated.draws.scrambles)
-            self.terms.append(Terms(objective.kernel, sample, data, simulated.path.differentiated))
-            self.value += float(objective.weights[i] @ self.terms[i].value)
-        if not math.isfinite(self.value):
-            raise SolverError("The simulations are too large for the kernel: MMD² is not finite.")
 
     @property
     def mmd2(self) -> float:
         return self.value + self.objective.constant
 
-    def at(self, free: np.ndarray) -> Evaluation:
-        simulated = self.simulated.draws.simulate(self.point.moved(free), self.simulated.path)
-        return Evaluation(self.objective, simulated)
+    @abstractmethod
+    def of(self, simulated: Simulated) -> Self:
+        """The same objective on other simulations."""
 
-    def on(self, draws: Draws) -> Evaluation:
+    def at(self, free: np.ndarray) -> Self:
+        """Another point, with the same random numbers."""
+        return self.of(self.simulated.draws.simulate(self.point.moved(free), self.simulated.path))
+
+    def on(self, draws: Draws) -> Self:
         """The same point, with other random numbers."""
-        return Evaluation(self.objective, draws.simulate(self.point, self.simulated.path))
+        return self.of(draws.simulate(self.point, self.simulated.path))
 
-    @cached_property
+    @property
+    @abstractmethod
     def gradient(self) -> np.ndarray:
         """Equation 2.4, on the unconstrained scale."""
-        found = self._pullback([terms.gradients() for terms in self.terms])
-        if not np.isfinite(found).all():
-            raise SolverError("The gradient of MMD² is not finite.")
-        return found
 
+    @abstractmethod
     def metric(self, unbiased: bool = False) -> np.ndarray:
-        """Equation 2.8. With the pairs i = j, which `unbiased` leaves out, it is never indefinite."""
-        total, jacobians = np.zeros((len(self.free),) * 2), self.simulated.jacobians()
-        for i, weights in enumerate(self.objective.weights):
-            tangents, products = self._metric_products(i, jacobians, unbiased)
-            products *= (weights / tangents.shape[1])[:, None, None, None]
-            total += np.tensordot(tangents, products, ([0, 1, 3], [0, 1, 3]))
-        if not np.isfinite(total).all():
-            raise SolverError("The metric of MMD² is not finite.")
-        return (total + total.T) / 2
+        """Equation 2.8. Only the `unbiased` estimate can be indefinite."""
 
     def times_metric(self, vector: np.ndarray, unbiased: bool = False) -> np.ndarray:
-        """The metric times `vector`, from one pushforward and one pullback."""
-        changes = self.simulated.pushforward(vector)
-        parts = (self._metric_products(i, changes, unbiased) for i in range(len(self.terms)))
-        return self._pullback([products[:, :, 0] for _, products in parts])
+        return self.metric(unbiased) @ vector
 
-    def jacobians(self, index: int) -> np.ndarray:
-        """Those of one `PaddedGroups`: (groups, simulations, parameters, coordinates)."""
-        into = self.objective.coordinates[index]
-        return self.simulated.tangents(self.simulated.jacobians(), index, into)
+    @abstractmethod
+    def hessian(self, basis: np.ndarray, units: np.ndarray) -> np.ndarray:
+        """BᵀHB for the moves in the columns of `basis`, weakest first. Its upper triangle counts."""
 
-    def _pullback(self, cotangents: list[np.ndarray]) -> np.ndarray:
-        objective = self.objective
-        return self.simulated.pullback(cotangents, objective.coordinates, objective.weights)
-
-    def _metric_products(
-        self, index: int, changes: list[np.ndarray], unbiased: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The tangents vᵢ of the simulations, and the mean over j of ∇₁∇₂k(yᵢ, yⱼ) vⱼ."""
-        most, kernel = None if unbiased else _METRIC_DRAWS, self.objective.kernel
-        scrambles = self.simulated.draws.scrambles if unbiased else V_STATISTIC
-        sample = as_sample(self.terms[index].sample.points[:, :most], scrambles)
-        if not kernel.smooth:  # a stand-in, good for telling which directions move the model
-            kernel = Gaussian(np.sqrt(sample.squared_norms.mean()) or 1.0)
-        tangents = self.simulated.tangents(changes, index, self.objective.coordinates[index], most)
-        return tangents, pair_sums(kernel, sample, sample, True, tangents).products
-
-    @cached_property
-    def _contrasts(self) -> list[np.ndarray]:
-        """Each group's k(y, y) − k(y, y′), where y′ is another simulation or a row of data."""
-        return [
-            self.objective.diagonal(terms.sample) - np.minimum(terms.within, terms.across)
-            for terms in self.terms
-        ]
-
-    @cached_property
-    def contrast(self) -> float:
-        """How well the kernel tells two individuals apart: near 0 if it is far too wide."""
-        pairs = zip(self.objective.weights, self._contrasts, strict=True)
-        return float(sum(weights @ contrasts for weights, contrasts in pairs))
-
-    @cached_property
+    @property
+    @abstractmethod
     def resolution(self) -> float:
         """The most that moving the parameters by a standard error can change MMD²."""
-        return max(abs(self.contrast), 1e-14) / self.objective.individuals
+
+    @property
+    @abstractmethod
+    def simulation_noise(self) -> float:
+        """About how much the `value` changes with other random numbers, where the model fits."""
+
+    @property
+    @abstractmethod
+    def variances(self) -> Variances:
+        """It needs draws in `SCRAMBLES` scrambles."""
+
+    @abstractmethod
+    def losses(self) -> np.ndarray:
+        """Each individual's own term of the `value`, which is their mean."""
+
+    @abstractmethod
+    def test_statistics(self) -> list[float]:
+        """Measures of misfit, for a test that calibrates them by refits."""
+
+    def focused(self) -> Self:
+        """The evaluation from which to take the last steps. It has the same gradient."""
+        return self
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether it is known that the data lie among the simulations."""
+        return False
+
+    def plain_misfit(self) -> float:
+        """The misfit over a bound on its sampling noise; NaN where a p-value says it better."""
+        return np.nan
 
     @property
     def scales(self) -> np.ndarray:
@@ -208,33 +164,3 @@ class Evaluation:
         contrast = self.resolution * self.objective.individuals
         outright = np.sqrt(contrast / (abs(np.diag(metric)) + 1e-300))
         return np.where(self.point.space.linear, np.minimum(3 * self.scales, outright), 1.0)
-
-    def misfit(self) -> float:
-        """MMD² in units of a bound on its standard deviation under a true model."""
-        excess, variance, objective = self.mmd2, 1e-18, self.objective
-        for terms, contrasts, weights, size in zip(
-            self.terms, self._contrasts, objective.weights, objective.sizes, strict=True
-        ):
-            of_lone_rows = objective.diagonal(terms.sample) - terms.within
-            excess -= (weights * of_lone_rows) @ (size == 1)
-            noise = weights * contrasts * (1 / size.clip(1) + 1 / terms.sample.points.shape[1])
-            variance += noise @ noise
-        return excess / np.sqrt(variance)
-
-
-class FreshDraws:
-    """The `objective` on `n` new simulations each time: a `method.StochasticObjective`."""
-
-    def __init__(
-        self, objective: Objective, n: int, rng: np.random.Generator, with_metric: bool
-    ) -> None:
-        self._objective, self._problem, self._n, self._rng = objective, objective.problem, n, rng
-        self._path = self._problem.path(with_metric)
-        self._slack = _CONSISTENT if with_metric and self._path is Adjoint else 1.0
-
-    def __call__(self, free: np.ndarray) -> Evaluation:
-        draws = self._problem.draw(self._n, self._rng, 0, self._slack)
-        return self._objective.evaluate(draws, self._problem.start.moved(free), self._path)
-
-    def adapt(self, free: np.ndarray) -> None:
-        self._problem = self._problem.near(self._problem.start.moved(free))

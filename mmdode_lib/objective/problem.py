@@ -11,7 +11,7 @@ import torch
 from ..data import Data
 from ..data.groups import PaddedGroups, arrange, thinned
 from ..engine import Batch, CovariateLayout, Designs, Options, random_normals, sobol_normals
-from ..gradients import Path, Simulations, choose_path
+from ..gradients import Adjoint, ForwardSensitivities, Path, Simulations, choose_path
 from ..model import Model
 from ..parameters import Point
 from .simulated import Simulated
@@ -28,6 +28,16 @@ class Measurements(NamedTuple):
     time: np.ndarray
     output: np.ndarray
     value: np.ndarray
+
+
+class DrawSize(NamedTuple):
+    """The simulations of a large group, and of a small one."""
+
+    n: int
+    fewest: int
+
+    def portion(self, fraction: float) -> int:
+        return max(int(self.n * fraction), min(self.n, self.fewest))
 
 
 class Problem:
@@ -53,7 +63,7 @@ class Problem:
             self.simulators.append(
                 model.simulator(designs, start.theta, model.space.active, device, len(data))
             )
-        self._picks: dict[int, list[np.ndarray]] = {}
+        self._picks: dict[DrawSize, list[np.ndarray]] = {}
         self._check_model_reads_data()
 
     def _check_model_reads_data(self) -> None:
@@ -100,26 +110,39 @@ class Problem:
         metric_of = values if with_metric else None
         return choose_path(self.gradient, self.simulators[0], self.start.size, metric_of)
 
+    def jacobian_path(self) -> Path:
+        """The cheapest way to the whole Jacobian."""
+        path = self.path(with_metric=True)
+        return ForwardSensitivities if path is Adjoint else path
+
     def signature(self, point: Point) -> np.ndarray:
         """A few numbers that change if the model's functions do."""
         return self.simulators[0].signature(point.theta)
 
     def draw(
-        self, n: int, rng: np.random.Generator, scrambles: int = 0, slack: float = 1.0
+        self,
+        n: int,
+        rng: np.random.Generator,
+        scrambles: int = 0,
+        slack: float = 1.0,
+        fewest: int = _FEWEST,
     ) -> Draws:
-        """`n` simulations for a large group and fewer for a small one, in Sobol `scrambles` or none.
+        """`n` simulations for a large group, down to the `fewest` for a small one.
 
-        They are solved to `slack` times the problem's tolerance.
+        They come in Sobol `scrambles` or none, and are solved to `slack` times the tolerance.
         """
         normals = sobol_normals(rng, scrambles) if scrambles else random_normals(rng)
+        size = DrawSize(n, fewest)
         pairs = zip(self.simulators, self.design_sets, strict=True)
-        batches = [simulator.draw(_portion(n, each.fraction), normals) for simulator, each in pairs]
-        if n not in self._picks:
-            self._picks[n] = [_pick(groups, n, batches) for groups in self.groups]
+        batches = [
+            simulator.draw(size.portion(each.fraction), normals) for simulator, each in pairs
+        ]
+        if size not in self._picks:
+            self._picks[size] = [_pick(groups, size, batches) for groups in self.groups]
         options = self.options
         if slack != 1:
             options = options._replace(rtol=min(slack * options.rtol, max(options.rtol, _LOOSEST)))
-        return Draws(self, batches, self._picks[n], scrambles, options)
+        return Draws(self, batches, self._picks[size], size, scrambles, options)
 
     def final_draws(self, rng: np.random.Generator) -> Draws:
         return self.draw(FINAL_DRAWS, rng, SCRAMBLES)
@@ -137,7 +160,7 @@ class Problem:
         batches = [simulator.draw(counts.max(), random_normals(rng)) for simulator, counts in pairs]
         for groups, rows in zip(self.groups, picks, strict=True):
             rows += batches[groups.design_set].per_design * groups.design[:, None]
-        raw = Draws(self, batches, picks, 0, self.options).simulate(point).raw()
+        raw = Draws(self, batches, picks, DrawSize(1, 1), 0, self.options).simulate(point).raw()
         return [groups._replace(rows=rows) for groups, rows in zip(self.groups, raw, strict=True)]
 
     def times_and_outputs(self, groups: PaddedGroups) -> tuple[np.ndarray, np.ndarray]:
@@ -161,6 +184,7 @@ class Draws(NamedTuple):
     problem: Problem
     batches: list[Batch]
     picks: list[np.ndarray]  # for each `PaddedGroups`, (groups, simulations): rows of its batch
+    size: DrawSize
     scrambles: int
     options: Options
 
@@ -174,12 +198,8 @@ class Draws(NamedTuple):
         return self._replace(options=self.options.tightened())
 
 
-def _portion(n: int, fraction: float) -> int:
-    return max(int(n * fraction), min(n, _FEWEST))
-
-
-def _pick(groups: PaddedGroups, n: int, batches: list[Batch]) -> np.ndarray:
+def _pick(groups: PaddedGroups, size: DrawSize, batches: list[Batch]) -> np.ndarray:
     """Consecutive simulations of each group's design. They wrap round if its groups need more."""
-    count, available = _portion(n, groups.fraction), batches[groups.design_set].per_design
-    first = (groups.offset * n).astype(int) // count * count
+    count, available = size.portion(groups.fraction), batches[groups.design_set].per_design
+    first = (groups.offset * count / groups.fraction).astype(int) // count * count
     return (first[:, None] + np.arange(count)) % available + available * groups.design[:, None]

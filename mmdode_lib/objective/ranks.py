@@ -6,11 +6,31 @@ whatever that design is. So ranks can be pooled, by output and by stretch of tim
 
 import numpy as np
 
+from ..data.groups import PaddedGroups
 from .evaluation import Evaluation
+from .memo import memoised
+from .problem import Problem
 from .scores import LARGE_GROUP
 
 _STRETCHES, _POOLS = 8, 32  # the most stretches of time, and the most pools in all
 _TIED = 1e-7  # of a column's range: closer values differ only by the solver's error
+
+
+def pools(problem: Problem, groups: PaddedGroups) -> np.ndarray:
+    """(groups, columns, pools): 1 where a column is in a pool. Earlier stretches come first."""
+    time, output = problem.times_and_outputs(groups)
+    cuts, outputs = _cuts(problem), min(len(problem.data.outputs), _POOLS)
+    pool = np.searchsorted(cuts, time) * outputs + output % outputs
+    return np.eye((len(cuts) + 1) * outputs)[pool] * groups.real[:, :, None]
+
+
+@memoised
+def _cuts(problem: Problem) -> np.ndarray:
+    """The ends of all stretches but the last. If there are few times, each is a stretch."""
+    stretches = int(np.clip(_POOLS // len(problem.data.outputs), 1, _STRETCHES))
+    if len(times := np.unique(problem.data.time)) <= stretches:
+        return times[:-1]
+    return np.unique(np.quantile(problem.data.time, np.arange(1, stretches) / stretches))
 
 
 def rank_misfit(evaluation: Evaluation) -> float:
@@ -22,21 +42,17 @@ def rank_misfit(evaluation: Evaluation) -> float:
     small = [(size > 0) & (size < LARGE_GROUP) for size in objective.sizes]
     if not any(map(np.any, small)):
         return 0.0
-    stretches = int(np.clip(_POOLS // len(problem.data.outputs), 1, _STRETCHES))
-    cuts = np.quantile(problem.data.time, np.arange(1, stretches) / stretches)
     sums, variances = np.zeros((2, 2, _POOLS))  # of the location and of the spread
     for groups, y, chosen in zip(objective.groups, evaluation.simulated.raw(), small, strict=True):
         if not chosen.any():
             continue
-        time, output = (part[chosen] for part in problem.times_and_outputs(groups))
-        pool = (output * stretches + np.searchsorted(cuts, time)) % _POOLS
-        in_pool = np.eye(_POOLS)[pool] * groups.real[chosen, :, None]
+        in_pool = pools(problem, groups)[chosen]
         counts, n = groups.counts[chosen], y.shape[1]
         ranks = _centred_ranks(y[chosen], groups.rows[chosen], counts)
         for i, scores in enumerate((ranks @ in_pool, ranks**2 @ in_pool)):
             scores -= scores[:, :n].mean(1, keepdims=True)
-            sums[i] += np.tensordot(counts, scores[:, n:], 2)
-            variances[i] += counts.sum(1) @ scores[:, :n].var(1)
+            sums[i, : in_pool.shape[2]] += np.tensordot(counts, scores[:, n:], 2)
+            variances[i, : in_pool.shape[2]] += counts.sum(1) @ scores[:, :n].var(1)
     seen = variances > 1e-12
     with_simulation = 1 + objective.individuals / sum(evaluation.simulated.counts)
     squares = sums[seen] ** 2 / (with_simulation * variances[seen])

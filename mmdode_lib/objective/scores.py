@@ -1,24 +1,22 @@
-"""Each individual's part in MMD², and how much its gradient varies with data and simulations."""
+"""Under a pairwise kernel: each individual's part in MMD², and the pieces of the sandwich."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..engine import pair_sums
 from ..mmd import V_STATISTIC, as_sample
-from .evaluation import Evaluation
-from .memo import memoised
+from .evaluation import Variances, simulation_variance
 from .problem import SCRAMBLES, Problem
 
+if TYPE_CHECKING:
+    from .pairwise import PairwiseEvaluation
+
 LARGE_GROUP = 10  # a group this large is a stratum, whose size is fixed by design
-
-
-class Variances(NamedTuple):
-    """Covariance matrices of the gradient of MMD²."""
-
-    sampling: np.ndarray  # over samples of individuals
-    simulation: np.ndarray  # over sets of random numbers
-    freedom: np.ndarray  # the degrees of freedom of each
+_DIFFERENCES = 1e-5, 2e-3  # in units: the shortest and longest step for a difference of gradients
+_ROUGH = 0.2  # a relative error of the Hessian, from simulation, that is too large to ignore
 
 
 def strata(problem: Problem) -> np.ndarray:
@@ -30,18 +28,42 @@ def strata(problem: Problem) -> np.ndarray:
     return found
 
 
-def losses(evaluation: Evaluation) -> np.ndarray:
-    """mean k(y, y′) − 2 mean k(y, x) for each individual x that counts. Their mean is the `value`."""
+def losses(evaluation: PairwiseEvaluation) -> np.ndarray:
+    """mean k(y, y′) − 2 mean k(y, x) for each individual x."""
     objective, found = evaluation.objective, []
     for groups, data, terms in zip(objective.groups, objective.rows, evaluation.terms, strict=True):
-        across = pair_sums(
-            objective.kernel, data, as_sample(terms.sample.points, V_STATISTIC)
-        ).values
+        sample = as_sample(terms.sample.points, V_STATISTIC)
+        across = pair_sums(objective.kernel, data, sample).values
         found.append((terms.within[:, None] - 2 * across)[groups.counts > 0])
     return np.concatenate(found)
 
 
-def gradient_by_scramble(evaluation: Evaluation) -> np.ndarray:
+def observed_hessian(
+    evaluation: PairwiseEvaluation, basis: np.ndarray, units: np.ndarray
+) -> np.ndarray:
+    """BᵀHB from differences of the gradient along the `basis`, so it holds under a wrong model too.
+
+    A step along a weak direction climbs out of a curved valley. In the upper triangle, each cross
+    term comes from the step along the stronger of its two directions.
+    """
+    changes, before = [], _gradient_by_scramble(evaluation)
+    for direction in basis.T:
+        shortest, longest = np.divide(_DIFFERENCES, abs(direction / units).max())
+        h = np.clip(0.3 * np.sqrt(evaluation.resolution), shortest, longest)  # a third of an error
+        moved = evaluation.at(evaluation.free + h * direction)
+        changes.append((_gradient_by_scramble(moved) - before) @ basis / h)
+    versions = np.reshape(changes, (len(changes), SCRAMBLES, len(changes))).transpose(1, 2, 0)
+    hessian, noise = versions.mean(0), versions.var(0, ddof=1) / SCRAMBLES
+    if (np.sqrt(np.diag(noise)) > _ROUGH * abs(np.diag(hessian))).any():
+        # Where a few paths are very sensitive, as between two stable states, MMD² on fixed draws
+        # is rough. Keep only as much of the departure from twice the metric as stands out.
+        expected = 2 * basis.T @ evaluation.metric(unbiased=True) @ basis
+        departure = hessian - expected
+        return expected + departure * (1 - 4 * noise / (departure**2 + 1e-300)).clip(0)
+    return hessian
+
+
+def _gradient_by_scramble(evaluation: PairwiseEvaluation) -> np.ndarray:
     """Each scramble's own version of the gradient, (scrambles, parameters); their mean is exact."""
     total = np.zeros((SCRAMBLES, len(evaluation.free)))
     for i, weights in enumerate(evaluation.objective.weights):
@@ -50,29 +72,28 @@ def gradient_by_scramble(evaluation: Evaluation) -> np.ndarray:
     return total
 
 
-@memoised
-def gradient_variances(evaluation: Evaluation) -> Variances:
+def gradient_variances(evaluation: PairwiseEvaluation) -> Variances:
     """From each individual's score, and each scramble's influence. Needs `SCRAMBLES` of them."""
     objective, count = evaluation.objective, len(evaluation.free)
     values = sum(groups.sizes @ groups.real.sum(1) for groups in objective.groups)
     lost_to_fitting = min(1 / objective.individuals + count / values, 0.5)
-    sampling = np.zeros((count, count))
-    influence = [np.zeros((len(s.times), SCRAMBLES, count)) for s in objective.problem.design_sets]
-    for i, groups in enumerate(objective.groups):
+    sampling, influences = np.zeros((count, count)), []
+    for i in range(len(objective.groups)):
         jacobians = evaluation.jacobians(i)
         within = np.vecdot(jacobians, evaluation.terms[i].within_gradients[:, :, None])
         scores = _centred_scores(evaluation, i, jacobians, within, lost_to_fitting)
         sampling += scores.T @ scores / objective.individuals**2
-        of_scrambles = _influence(evaluation, i, jacobians, within)
-        np.add.at(influence[groups.design_set], groups.design, of_scrambles)
-    parts = np.concatenate(influence)
-    parts = (parts - parts.mean(1, keepdims=True)).reshape(-1, count)
-    freedom = np.array([objective.individuals - 1, len(parts) * (1 - 1 / SCRAMBLES)])
-    return Variances(sampling, parts.T @ parts * SCRAMBLES / (SCRAMBLES - 1), freedom)
+        influences.append(_influence(evaluation, i, jacobians, within))
+    simulation, freedom = simulation_variance(objective.problem, influences)
+    return Variances(sampling, simulation, np.array([objective.individuals - 1, freedom]))
 
 
 def _centred_scores(
-    evaluation: Evaluation, index: int, jacobians: np.ndarray, within: np.ndarray, lost: float
+    evaluation: PairwiseEvaluation,
+    index: int,
+    jacobians: np.ndarray,
+    within: np.ndarray,
+    lost: float,
 ) -> np.ndarray:
     """(rows, parameters): the gradient of each individual's loss, less the mean of their stratum.
 
@@ -90,7 +111,7 @@ def _centred_scores(
 
 
 def _influence(
-    evaluation: Evaluation, index: int, jacobians: np.ndarray, within: np.ndarray
+    evaluation: PairwiseEvaluation, index: int, jacobians: np.ndarray, within: np.ndarray
 ) -> np.ndarray:
     """(groups, scrambles, parameters): the terms of the gradient that each scramble takes part in."""
     terms, weights = evaluation.terms[index], evaluation.objective.weights[index]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ..data.groups import PaddedGroups
 from ..engine import jit
 from ..gradients import Path, Simulations
 from ..parameters import Point
@@ -15,15 +16,17 @@ if TYPE_CHECKING:
 
 
 class AffineMap(NamedTuple):
-    """For each group of a `PaddedGroups`, the map y → ((y − centre) · scale) @ matrix."""
+    """For each group of a `PaddedGroups`, the map y → (y − centre) · scale."""
 
     centre: np.ndarray  # (groups, columns)
     scale: np.ndarray  # (groups, columns), 0 for padding
-    matrix: np.ndarray | None = None  # (groups, columns, coordinates)
+
+    @classmethod
+    def identity(cls, groups: PaddedGroups) -> AffineMap:
+        return cls(0.0 * groups.real, 1.0 * groups.real)
 
     def apply(self, rows: np.ndarray) -> np.ndarray:
-        rows = (rows - self.centre[:, None]) * self.scale[:, None]
-        return rows if self.matrix is None else rows @ self.matrix
+        return (rows - self.centre[:, None]) * self.scale[:, None]
 
 
 class Simulated:
@@ -42,6 +45,12 @@ class Simulated:
         """The number of simulations in each batch."""
         return [len(each.y) for each in self._solved]
 
+    @property
+    def values(self) -> int:
+        """The number of simulated values that the groups use."""
+        pairs = zip(self.draws.picks, self.problem.groups, strict=True)
+        return sum(picks.size * groups.cells.shape[1] for picks, groups in pairs)
+
     def rows(self, index: int, into: AffineMap, most: int | None = None) -> np.ndarray:
         """(groups, simulations, coordinates)."""
         y = self._solved[self.problem.groups[index].design_set].y
@@ -49,7 +58,7 @@ class Simulated:
 
     def raw(self) -> list[np.ndarray]:
         """All `rows` in the data's own units, with 0 for padding."""
-        maps = (AffineMap(0.0 * groups.real, 1.0 * groups.real) for groups in self.problem.groups)
+        maps = map(AffineMap.identity, self.problem.groups)
         return [self.rows(index, into) for index, into in enumerate(maps)]
 
     def jacobians(self) -> list[np.ndarray]:
@@ -73,7 +82,6 @@ class Simulated:
         of_cells = [np.zeros((len(each.y), each.y[0].size)) for each in self._solved]
         parts = zip(self.problem.groups, self.draws.picks, cotangents, maps, weights, strict=True)
         for groups, picks, c, into, weight in parts:
-            c = c if into.matrix is None else c @ into.matrix.swapaxes(1, 2)
             _scatter(of_cells[groups.design_set], picks, groups.cells, into.scale, c, weight)
         pairs = zip(self._solved, of_cells, strict=True)
         first, *others = (each.pullback(c.reshape(each.y.shape)) for each, c in pairs)
@@ -87,9 +95,7 @@ class Simulated:
         flat = source.reshape(*source.shape[:2], -1)
         out = np.empty((*picks.shape, flat.shape[1], cells.shape[1]))
         _gather(flat, picks, cells, into.centre, into.scale, centred, out)
-        if into.matrix is None:
-            return out
-        return (out.reshape(len(out), -1, out.shape[3]) @ into.matrix).reshape(*out.shape[:3], -1)
+        return out
 
 
 @jit

@@ -23,9 +23,18 @@ def _from_format_1(entries: Entries) -> Entries:
 
 
 def _from_format_2(entries: Entries) -> Entries:
-    """Its samples all came after the doses of their time, and its solver was not checked."""
-    kernel = entries["lens.kernel"]
+    """Its samples all came after the doses of their time, and its solver was not checked.
+
+    Its default kernel acted on whitened coordinates, and its refits use that kernel unwhitened.
+    """
+    kernel, ridge = entries["lens.kernel"], entries["lens.ridge"]
+    whitened = f", whitened with ridge {ridge:g}" if np.isfinite(ridge) else ""
     return entries | {
+        "trail.method": entries["trail.method"] + whitened,
+        "lens.scatter": None,
+        "lens.blur": None,
+        "verdict.pvalue": np.nan,
+        "verdict.wrong_values": np.empty(0, int),
         "data.before": np.zeros(len(entries["data.time"]), bool),
         "data.commented": 0,
         "fit.rtol": 1e-6,
@@ -37,10 +46,8 @@ def _from_format_2(entries: Entries) -> Entries:
     }
 
 
-_MIGRATIONS: list[Callable[[Entries], Entries]] = [
-    _from_format_1,
-    _from_format_2,
-]  # each to the next
+# Each takes a format to the next.
+_MIGRATIONS: list[Callable[[Entries], Entries]] = [_from_format_1, _from_format_2]
 FORMAT = 1 + len(_MIGRATIONS)
 
 

@@ -18,13 +18,13 @@ from ..errors import as_array, one_of
 from ..kernels import Kernel
 from ..mmd import TestResult
 from ..model import Model
-from ..objective import KernelChoice, Problem
+from ..objective import Choice, LearnedChoice, Problem, rounding_of
 from ..parameters import Point
 from ..tuning import refit
 from ..uncertainty import POORLY_DETERMINED, Diagnostics, Estimate, Lazy, Refits, estimate
 from .history import History
 from .storage import Saved, read, write
-from .summary import Summary, in_ascii, summarise
+from .summary import Findings, Summary, in_ascii, rounding_detail, summarise
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,7 +41,7 @@ class Fit:
         self,
         problem: Problem,
         point: Point,
-        choice: KernelChoice,
+        choice: Choice,
         history: History,
         diagnostics: Lazy,
         replicates: np.ndarray | None = None,
@@ -74,6 +74,35 @@ class Fit:
     def outliers(self) -> np.ndarray:
         """The ids of the individuals that lie far outside the fitted population, and did not count."""
         return self.data.ids[self._diagnostics.outliers]
+
+    @cached_property
+    def wrong_values(self) -> pd.DataFrame:
+        """The single values that their individual's other values contradict, and did not count."""
+        import pandas as pd
+
+        data, places = self.data, self._diagnostics.wrong_values
+        row, output = (index[places] for index in np.nonzero(np.isfinite(data.values)))
+        return pd.DataFrame(
+            {
+                "individual": data.ids[data.owner[row]],
+                "time": data.time[row],
+                "output": np.array(data.outputs)[output],
+                "value": data.values[row, output],
+            }
+        )
+
+    @property
+    def pvalue(self) -> float:
+        """The default method's test of fit, which is at least 0.001. Otherwise NaN: see `test`."""
+        return self._diagnostics.pvalue
+
+    @property
+    def scatter(self) -> pd.DataFrame:
+        """By output, the `additive` and `proportional` standard deviations that the fit had to add."""
+        import pandas as pd
+
+        sizes = self._choice.scatter.T if isinstance(self._choice, LearnedChoice) else 0.0
+        return pd.DataFrame(sizes, list(self.data.outputs), ["additive", "proportional"])
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -170,11 +199,13 @@ class Fit:
             "kernel": str(self._choice),
             "data": repr(self.data)[5:-1],
         }
+        if isinstance(self._choice, LearnedChoice):
+            how |= rounding_detail(self.data.outputs, *rounding_of(self._problem))
         if self.rtol != Options().rtol:
             how["solver"] = f"rtol = {self.rtol:.2g}"
-        weights = int(self.model.space.weights.sum())
-        counts = weights, len(self._replicates)
-        return summarise(self._table(level), self._diagnostics, how, level, *counts, self.rivals)
+        findings = Findings(self.rivals, self.outliers, self.wrong_values, self.scatter)
+        counts = int(self.model.space.weights.sum()), len(self._replicates)
+        return summarise(self._table(level), self._diagnostics, findings, how, level, *counts)
 
     def simulate(
         self,
@@ -216,7 +247,7 @@ class Fit:
             why = "it has network weights" if self.converged else self.reason
             raise ValueError(f"This fit has no intervals to bootstrap: {why}.")
         refits = self._refits(seed, n_jobs, progress)
-        found = uncertainty.bootstrap(refits, self._diagnostics.outliers, replicates)
+        found = uncertainty.bootstrap(refits, self._diagnostics.suspects, replicates)
         return Fit(self._problem, self._point, self._choice, self._history, self._lazy, found)
 
     def _refits(self, seed: int | None, n_jobs: int, progress: bool | None) -> Refits:

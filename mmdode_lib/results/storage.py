@@ -14,7 +14,7 @@ from ..data import Data
 from ..engine import Options
 from ..kernels import Kernel
 from ..model import Model
-from ..objective import KernelChoice, Problem
+from ..objective import Choice, KernelChoice, LearnedChoice, Problem
 from ..parameters import Point, Space
 from ..uncertainty import Diagnostics
 from .archive import Entries, read_entries, write_entries
@@ -46,6 +46,7 @@ _DIAGNOSTICS = {
     "verdict.reason": "reason",
     "verdict.mmd2": "mmd2",
     "verdict.misfit": "misfit",
+    "verdict.pvalue": "pvalue",
     "verdict.covariance": "covariance",
     "verdict.simulation": "simulation",
     "verdict.blind": "null_space",
@@ -54,12 +55,13 @@ _DIAGNOSTICS = {
     "verdict.freedom": "freedom",
     "verdict.profiles": "profiles",
     "verdict.outliers": "outliers",
+    "verdict.wrong_values": "wrong_values",
     "verdict.rivals": "rivals",
     "verdict.solver_error": "solver_error",
 }
 _OTHERS = (
     "fit.parameters fit.gradient fit.theta fit.free fit.start fit.replicates fit.sample fit.rtol "
-    "fit.fewest_steps lens.kernel lens.frames lens.ridge"
+    "fit.fewest_steps lens.kernel lens.frames lens.scatter lens.blur"
 ).split()
 _KERNELS = {
     name: kind
@@ -72,18 +74,14 @@ _CHANGED = "the model's functions have changed since it was saved. Fit again, wi
 class Saved(NamedTuple):
     problem: Problem
     point: Point
-    choice: KernelChoice
+    choice: Choice
     history: History
     diagnostics: Diagnostics
     replicates: np.ndarray
 
 
 def write(path: str | os.PathLike, fit: Saved) -> None:
-    problem, point, choice = fit.problem, fit.point, fit.choice
-    if _is_built_in(choice.kernel) and not _same(choice.kernel, _rebuild(_describe(choice.kernel))):
-        raise ValueError(
-            f"{choice.kernel!r} cannot be saved: its `arguments` do not build it again."
-        )
+    problem, point = fit.problem, fit.point
     entries = {
         "fit.parameters": _layout(point.space),
         "fit.gradient": problem.gradient,
@@ -94,9 +92,7 @@ def write(path: str | os.PathLike, fit: Saved) -> None:
         "fit.sample": problem.signature(point),
         "fit.rtol": problem.options.rtol,
         "fit.fewest_steps": problem.options.fewest_steps,
-        "lens.kernel": _describe(choice.kernel),
-        "lens.frames": choice.scaling,
-        "lens.ridge": choice.ridge,
+        **_choice_entries(fit.choice),
     }
     for table, source in (
         (_DATA, problem.data),
@@ -120,22 +116,39 @@ def read(path: str | os.PathLike, model: Model, kernel: Kernel | None) -> Saved:
     point.theta = theta  # to the last digit, whatever this machine's exp gives
     options = Options(entries["fit.rtol"], fewest_steps=entries["fit.fewest_steps"])
     problem = Problem(model, data, start, model.device(), entries["fit.gradient"], options)
-    if (
-        kernel
-        and _describe(kernel) != entries["lens.kernel"]
-        and entries["lens.kernel"]["kind"] in _KERNELS
-    ):
-        raise ValueError(
-            f"{path} was fitted with another kernel than {kernel!r}. Leave `kernel` out."
-        )
-    kernel = kernel or _rebuild(entries["lens.kernel"])
-    choice = KernelChoice(kernel, entries["lens.frames"], entries["lens.ridge"])
+    choice = _read_choice(path, entries, kernel)
     history = History(**_attributes(entries, _HISTORY))
     diagnostics = Diagnostics(**_attributes(entries, _DIAGNOSTICS))
     replicates, signature = entries["fit.replicates"], entries["fit.sample"]
     if signature is not None and _differ(signature, problem.signature(point)):
         diagnostics, replicates = Diagnostics(False, _CHANGED), replicates[:0]
     return Saved(problem, point, choice, history, diagnostics, replicates)
+
+
+def _choice_entries(choice: Choice) -> Entries:
+    if isinstance(choice, LearnedChoice):
+        kernel, scaling, (scatter, blur) = None, "learned", choice
+    else:
+        (kernel, scaling), scatter, blur = choice, None, None
+        if _is_built_in(kernel) and not _same(kernel, _rebuild(_describe(kernel))):
+            raise ValueError(f"{kernel!r} cannot be saved: its `arguments` do not build it again.")
+    return {
+        "lens.kernel": _describe(kernel),
+        "lens.frames": scaling,
+        "lens.scatter": scatter,
+        "lens.blur": blur,
+    }
+
+
+def _read_choice(path: str | os.PathLike, entries: Entries, kernel: Kernel | None) -> Choice:
+    saved = entries["lens.kernel"]
+    if kernel and _describe(kernel) != saved and (saved is None or saved["kind"] in _KERNELS):
+        raise ValueError(
+            f"{path} was fitted with another kernel than {kernel!r}. Leave `kernel` out."
+        )
+    if saved is None:
+        return LearnedChoice(entries["lens.scatter"], entries["lens.blur"])
+    return KernelChoice(kernel or _rebuild(saved), entries["lens.frames"])
 
 
 def _attributes(entries: Entries, table: dict[str, str]) -> Entries:

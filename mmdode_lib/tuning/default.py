@@ -1,7 +1,8 @@
-"""The tuning-free method: search, sharpen the kernel as far as the data bear, then finish."""
+"""The tuning-free method: search under a wide kernel, then finish under a learned one."""
 
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,45 +11,37 @@ from ..kernels import MultiscaleGaussian
 from ..method import Method, Minimum, Record, Request, Run
 from ..objective import (
     FINAL_DRAWS,
-    PILOT,
-    SCRAMBLES,
-    SHARPEST,
-    UNWHITENED,
-    Draws,
+    LEAST_PVALUE,
+    Choice,
     Evaluation,
     KernelChoice,
+    LearnedChoice,
     Problem,
-    gradient_variances,
-    separation,
+    Sampler,
+    scatter_at,
 )
 from ..parameters import Point
 from ..uncertainty import Diagnostics
-from . import newton
-from .outliers import without_outliers
-from .plateaus import settle
-from .rivals import beyond_intervals, choose
-from .search import DRAWS, FEW_SCRAMBLES, Stage, approach, search
-from .trust_region import Descent, TrustRegion, gauss_newton
+from . import given_kernel, newton
+from .learning import Learned, learn, learn_roughly
+from .rivals import beyond_intervals, rank
+from .search import search
+from .sharpening import credible_suspects
+from .trust_region import gauss_newton
 
-_SHARP = MultiscaleGaussian(np.sqrt(0.5), 2)
-_PLAIN = KernelChoice(_SHARP, "adapted", UNWHITENED)
-_STAGES = [
-    Stage(_SHARP, ridge, rounds=3, contrast=0.5, sets_outliers_aside=True)
-    for ridge in (3e-2, 1e-3, 3e-5, SHARPEST)
-]
-_APART = 2.0  # a `separation` at which the data no longer look like simulations
-_WORTH_A_STAGE = 0.3  # directions that a smaller ridge must have to offer
-_ON_ALL_DATA, _MOST_RENEWALS = TrustRegion(tolerance=2e-3, steps=30), 4
-_ON_MORE_DRAWS = TrustRegion(tolerance=2e-3, steps=10)
-_DISAGREEMENT = 6  # resolutions that the unwhitened kernel may still gain under a right model
+_WIDE = KernelChoice(MultiscaleGaussian(np.sqrt(0.5), 2), "adapted")
+_DISAGREEMENT = 6  # resolutions that the wide kernel may still gain under a right model
+_GROSS = 1.0  # the blur under which outliers are sought if the model's detail cannot be trusted
+
+Finished = tuple[Choice, Point, Diagnostics]
 
 
 class _Candidate(NamedTuple):
-    """A minimum on all of the data."""
+    """A minimum on the way to being finished. `advance` takes it one stage further."""
 
     run: Run
-    choice: KernelChoice
-    descent: Descent[Evaluation]
+    evaluation: Evaluation
+    advance: Callable[[], Any]
 
 
 class TuningFree(Method):
@@ -57,110 +50,95 @@ class TuningFree(Method):
     uses_metric = True
 
     def minimise(self, request: Request) -> Minimum:
-        small, candidates = request.problem.thinned(request.rng), []
-        for contender in search(small, request):
-            run = contender.continued(request.progress)
-            try:
-                candidates.append(_refine(small, run, request))
-            except SolverError as error:
-                failure = Diagnostics.of_failure("near", error)
-        if not candidates:
-            return Minimum(run, KernelChoice(request.kernel) if request.kernel else _PLAIN, failure)
-        run, choice, _ = candidates[0]
+        small = request.problem.thinned(request.rng)
+        runs = [each.continued(request.progress) for each in search(small, request)]
         try:
-            chosen, rivals = choose([each.descent.evaluation for each in candidates])
-            run, choice, descent = candidates[chosen]
-            request.progress.latest = run
-            run.point, diagnostics = _finish(descent, request.rng, run.recorder("finish"))
-            diagnostics.rivals = beyond_intervals(rivals, run.point, diagnostics)
+            if request.kernel:
+                choice, first_stage = KernelChoice(request.kernel), _under_given_kernel
+                candidates = _best_first(
+                    [partial(first_stage, run, choice, request) for run in runs]
+                )
+            else:
+                rough = _best_first([partial(_roughly, run, small, request) for run in runs])
+                nearest_first = sorted(rough, key=lambda each: runs.index(each.run))
+                candidates = _best_first([each.advance for each in nearest_first])
+            request.progress.latest = run = candidates[0].run
+            found, run.point, diagnostics = candidates[0].advance()
         except SolverError as error:
-            diagnostics = Diagnostics.of_failure("near", error)
-        return Minimum(run, choice, diagnostics)
+            failure = Diagnostics.of_failure("near", error)
+            return Minimum(
+                runs[0], KernelChoice(request.kernel) if request.kernel else _WIDE, failure
+            )
+        rivals = [each.evaluation.free[: run.point.size] for each in candidates[1:]]
+        diagnostics.rivals = beyond_intervals(rivals, run.point, diagnostics)
+        return Minimum(run, found, diagnostics)
 
     def __repr__(self) -> str:
         return "tuning-free natural gradient"
 
 
-def _refine(small: Problem, run: Run, request: Request) -> _Candidate:
-    """From the end of a search to a minimum on all of the data, under the sharpest kernel that holds."""
-    rng = request.rng
-    if request.kernel:
-        estimates = [(KernelChoice(request.kernel), run.point)]
-    else:
-        estimates = _sharpen(small.near(run.point), run, rng)
-    draws = request.problem.near(estimates[-1][1]).final_draws(rng)
-    for choice, point in reversed(estimates):
-        descent = _on_all_data(draws, choice, point, rng, run.recorder("finish"))
-        if choice is estimates[0][0] or _agrees_with_plain(descent.evaluation, rng):
-            break
-    return _Candidate(run, choice, descent)
+def _best_first(stages: list[Callable[[], _Candidate]]) -> list[_Candidate]:
+    """The chosen candidate, then those that the data do not rule out. Raises if all stages fail."""
+    found = []
+    for stage in stages:
+        try:
+            found.append(stage())
+        except SolverError as error:
+            failure = error
+    if not found:
+        raise failure
+    return [found[i] for i in rank([each.evaluation for each in found], found[0].run.start.size)]
 
 
-def _sharpen(
-    problem: Problem, run: Run, rng: np.random.Generator
-) -> list[tuple[KernelChoice, Point]]:
-    """The estimate under each ridge, until whitening has nothing to add or drives the data off."""
-    estimates, record = [(_PLAIN, run.point)], run.recorder("sharpen")
-    draws, pilot = problem.draw(DRAWS, rng, FEW_SCRAMBLES), problem.draw(PILOT // 2, rng, 1)
-    with suppress(SolverError):
-        for stage in _STAGES:
-            found, unused_directions = approach(stage, draws, pilot, estimates[-1][1], record)
-            if separation(found) > _APART:
-                break
-            estimates.append((_PLAIN._replace(ridge=stage.ridge), found.point))
-            if unused_directions < _WORTH_A_STAGE:
-                break
-    return estimates
+def _under_given_kernel(run: Run, choice: KernelChoice, request: Request) -> _Candidate:
+    rng, record = request.rng, run.recorder("finish")
+    descent = given_kernel.descend(request.problem, choice, run.point, rng, record)
+    return _Candidate(
+        run, descent.evaluation, lambda: (choice, *given_kernel.finish(descent, rng, record))
+    )
 
 
-def _on_all_data(
-    draws: Draws, choice: KernelChoice, point: Point, rng: np.random.Generator, record: Record
-) -> Descent[Evaluation]:
-    """Descend, and again if the coordinates or the outliers were chosen at a poor point."""
-    is_robust = choice.scaling == "adapted"  # a user's kernel sees all of the data
-    simulated = draws.simulate(point, draws.problem.path(with_metric=True))
-    for _ in range(_MOST_RENEWALS):
-        whole = choice.objective(draws.problem, simulated.point, rng)
-        first = Evaluation(without_outliers(whole, simulated) if is_robust else whole, simulated)
-        record(first)
-        descent = settle(_ON_ALL_DATA, first, record)
-        simulated, count = descent.evaluation.simulated, first.objective.individuals
-        # The coordinates still hold after a few standard errors, or in large data after a few per cent.
-        if first.value - descent.evaluation.value < first.resolution * max(5, count / 50):
-            now = without_outliers(whole, simulated) if is_robust else whole
-            if abs(now.individuals - count) <= count / 200:
-                break
-    return descent
+def _roughly(run: Run, small: Problem, request: Request) -> _Candidate:
+    problem, rng, searched = request.problem, request.rng, run.point
+    rough = learn_roughly(small, searched, rng, run.recorder("sharpen"))
 
+    def on_all_data() -> _Candidate:
+        record = run.recorder("finish")
+        found = learn(problem, small, rough, rng, record)
+        finish = partial(_finish, problem, found, searched, rng, record)
+        return _Candidate(run, found.sharpened.evaluation, finish)
 
-def _agrees_with_plain(sharp: Evaluation, rng: np.random.Generator) -> bool:
-    """Whether the unwhitened kernel would leave this estimate alone, as it does if the model is right.
-
-    Under a wrong model, whitening trades the main features of the data for its faintest ones.
-    """
-    plain = _PLAIN.objective(sharp.objective.problem, sharp.point, rng)
-    wide = Evaluation(plain.with_counts(sharp.objective.counted), sharp.simulated)
-    gain = gauss_newton(wide).step(wide.gradient, 1.0, 1e-10)[1]
-    with_simulation = 1 + wide.objective.individuals / FINAL_DRAWS
-    return gain < _DISAGREEMENT * wide.resolution * with_simulation
+    return _Candidate(run, rough.evaluation, on_all_data)
 
 
 def _finish(
-    descent: Descent[Evaluation], rng: np.random.Generator, record: Record
-) -> tuple[Point, Diagnostics]:
-    """Newton's method, on four times the draws if simulation adds more error than sampling does."""
-    if not _simulation_dominates(descent):
-        return newton.finish(descent.evaluation, record, None)
-    fewer = descent.evaluation.simulated.draws
-    first = descent.evaluation.on(fewer.problem.draw(4 * FINAL_DRAWS, rng, SCRAMBLES))
-    last = _ON_MORE_DRAWS.descend(first, record, descent.curvature).evaluation
-    return newton.finish(last, record, fewer)
+    problem: Problem, found: Learned, searched: Point, rng: np.random.Generator, record: Record
+) -> Finished:
+    """Under the learned kernel, unless the model is plainly wrong and that kernel misleads."""
+    evaluation, _, suspects, blur = found.sharpened
+    choice: Choice
+    if (blur or found.pvalue <= LEAST_PVALUE) and not _agrees_with_wide(evaluation, rng):
+        screen = Sampler(problem.near(searched), rng).at(searched, derivatives=False).screen()
+        choice, (_, suspects) = _WIDE, credible_suspects(screen, problem.data, _GROSS)
+        kept = problem.on(problem.data.without(*suspects))
+        descent = given_kernel.descend(kept, _WIDE, searched, rng, record)
+        point, diagnostics = given_kernel.finish(descent, rng, record)
+    else:
+        point, diagnostics = newton.finish(evaluation.focused(), record, None, rng)
+        choice = LearnedChoice(scatter_at(point, len(problem.data.outputs)), blur)
+    diagnostics = diagnostics.restricted(searched.size)
+    diagnostics.wrong_values, diagnostics.outliers = suspects
+    diagnostics.pvalue = found.pvalue
+    return choice, searched.moved(point.free[: searched.size]), diagnostics
 
 
-def _simulation_dominates(descent: Descent[Evaluation]) -> bool:
-    """Whether it does so along at least half of the curvature's axes."""
-    sampling, simulation, _ = gradient_variances(descent.evaluation)
-    axes = descent.curvature.vectors.T * descent.curvature.units
-    return bool(
-        np.mean(np.vecdot(axes @ simulation, axes) > np.vecdot(axes @ sampling, axes)) >= 0.5
-    )
+def _agrees_with_wide(learned: Evaluation, rng: np.random.Generator) -> bool:
+    """Whether the wide kernel would leave this estimate alone, as it does if the model is right.
+
+    Under a wrong model, a learned kernel may trade the main features of the data for the faintest.
+    """
+    problem, point = learned.objective.problem, learned.point
+    wide = _WIDE.objective(problem, point, rng).evaluate(problem.final_draws(rng), point)
+    gain = gauss_newton(wide).step(wide.gradient, 1.0, 1e-10)[1]
+    with_simulation = 1 + wide.objective.individuals / FINAL_DRAWS
+    return gain < _DISAGREEMENT * wide.resolution * with_simulation

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..kernels import Kernel, MultiscaleGaussian
 from ..method import Method, Run
-from ..objective import UNWHITENED, KernelChoice, Problem
+from ..objective import KernelChoice, Problem
 from .trust_region import TrustRegion
 
 
@@ -35,7 +35,7 @@ _SLACK = 10  # times the solver's tolerance
 
 
 def _multiscale(scales: int) -> KernelChoice:
-    return KernelChoice(MultiscaleGaussian(np.sqrt(0.5), scales), "adapted", UNWHITENED)
+    return KernelChoice(MultiscaleGaussian(np.sqrt(0.5), scales), "adapted")
 
 
 class NetworkTraining(Method):

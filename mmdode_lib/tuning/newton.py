@@ -1,16 +1,17 @@
-"""The last steps to the minimum, by Newton's method on the observed Hessian."""
+"""The last steps to the minimum, by Newton's method on the objective's own Hessian."""
 
 import numpy as np
 
 from ..errors import SolverError
 from ..method import Record
-from ..objective import Draws, Evaluation
+from ..objective import Draws, Evaluation, LearnedEvaluation
 from ..parameters import Point
 from ..uncertainty import Diagnostics, Linearisation, linearise, with_intervals
+from .more_draws import with_more_draws
 from .plateaus import walk
 from .trust_region import Curvature, TrustRegion
 
-_NEWTON = TrustRegion(tolerance=1e-7, steps=4)
+_NEWTON = TrustRegion(tolerance=1e-3, steps=4)
 _MOST_HESSIANS = 8
 _CLOSE, _CONVERGED = 0.5, 1.0  # standard errors from the minimum: to stop, and to have converged
 _LONG = 0.2  # a step in units, over which the quadratic model is in doubt
@@ -19,7 +20,7 @@ _LEVEL = 1e-4  # resolutions: a smaller change along a plateau is none
 
 
 def finish(
-    evaluation: Evaluation, record: Record, fewer: Draws | None
+    evaluation: Evaluation, record: Record, fewer: Draws | None, rng: np.random.Generator
 ) -> tuple[Point, Diagnostics]:
     """The minimum near an `evaluation`, and its diagnostics. Profiles use the `fewer` draws."""
     held, plateau = np.zeros(len(evaluation.free), bool), np.zeros(len(evaluation.free))
@@ -31,9 +32,12 @@ def finish(
             return evaluation.point, Diagnostics.of_edge(evaluation, error)
         held, long = local.held.copy(), abs(local.newton_step) > _LONG * local.units
         # Linearising a parameter that may as well be at its bound would blur all the others.
-        vague = np.vecdot(local.inverse @ local.noise, local.inverse) > _VAGUE**2
+        vague = local.errors > _VAGUE
         doubtful = np.flatnonzero((long | vague) & ~walked).tolist()
-        if not left or (local.distance < _CLOSE and not long.any() and not doubtful):
+        # Fresh simulations can end the way, unless a profile is to set out from here.
+        can_simulate = isinstance(evaluation, LearnedEvaluation) and not (local.weak | held).any()
+        is_close = (local.distance < _CLOSE or can_simulate) and not long.any()
+        if not left or (is_close and not doubtful):
             break
         for index in doubtful:
             noise = local.noise[index, index] ** 0.5 / evaluation.resolution
@@ -43,9 +47,12 @@ def finish(
             evaluation = _NEWTON.descend(evaluation, record, _hessian(local)).evaluation
             if evaluation is local.evaluation and local.distance < _CLOSE:
                 break
+    step = local.newton_step
+    if isinstance(evaluation, LearnedEvaluation) and not long.any():
+        local, step = with_more_draws(local, evaluation, rng)
     diagnostics = with_intervals(local, _CONVERGED, plateau, fewer)
     if diagnostics.converged and not long.any():
-        return evaluation.point.moved(evaluation.free + local.newton_step), diagnostics
+        return evaluation.point.moved(evaluation.free + step), diagnostics
     return evaluation.point, diagnostics
 
 

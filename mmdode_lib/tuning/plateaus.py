@@ -1,19 +1,22 @@
 """Look beyond a plateau. Near a bound, or in the wrong units, no local step can see its end."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from ..errors import SolverError
 from ..method import Record
 from ..objective import Evaluation
-from .trust_region import Descent, TrustRegion
+from .trust_region import Curvature, Descent, TrustRegion
 
+Evaluated = TypeVar("Evaluated", bound=Evaluation)
 _STRIDE, _MOST_STRIDES = 1.5, 12  # in units of a large move
 _GROWTH = 4.0  # of the strides of a `Real` parameter, whose scale may be far off
 _RISE = 0.02  # resolutions, below which a rise is noise
 _FLAT = 0.1  # resolutions of curvature, below which a parameter may be on a plateau
 
 
-def walk(evaluation: Evaluation, index: int, tolerance: float) -> tuple[Evaluation, float]:
+def walk(evaluation: Evaluated, index: int, tolerance: float) -> tuple[Evaluated, float]:
     """Walk both ways along one parameter, as long as the objective does not rise.
 
     Returns the best point, and the direction in which the objective became level, or 0.
@@ -39,11 +42,18 @@ def walk(evaluation: Evaluation, index: int, tolerance: float) -> tuple[Evaluati
     return best, 0.0 if left_it else plateau
 
 
-def settle(method: TrustRegion, evaluation: Evaluation, record: Record) -> Descent[Evaluation]:
-    """Descend, walk along each parameter that lies on a plateau, and descend again if that helped."""
-    found = method.descend(evaluation, record)
-    best, (values, vectors, _) = found.evaluation, found.curvature
-    flat = vectors**2 @ values < (method.shrinkage + _FLAT) * best.resolution
+def off_plateaus(method: TrustRegion, evaluation: Evaluated, curvature: Curvature) -> Evaluated:
+    """The best point of a walk along each parameter in which the `curvature` is flat."""
+    flat = (
+        curvature.vectors**2 @ curvature.values < (method.shrinkage + _FLAT) * evaluation.resolution
+    )
     for index in np.flatnonzero(flat).tolist():
-        best = walk(best, index, method.tolerance + method.shrinkage)[0]
+        evaluation = walk(evaluation, index, method.tolerance + method.shrinkage)[0]
+    return evaluation
+
+
+def settle(method: TrustRegion, evaluation: Evaluated, record: Record) -> Descent[Evaluated]:
+    """Descend, look beyond any plateau, and descend again if that helped."""
+    found = method.descend(evaluation, record)
+    best = off_plateaus(method, found.evaluation, found.curvature)
     return found if best is found.evaluation else method.descend(best, record)

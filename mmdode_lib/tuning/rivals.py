@@ -8,16 +8,14 @@ import numpy as np
 
 from ..errors import SolverError
 from ..method import Run
-from ..objective import Evaluation, Objective, losses
+from ..objective import Evaluation
 from ..parameters import Point
 from ..uncertainty import Diagnostics
 
 AS_GOOD = 2  # resolutions, within which the search cannot rank two runs
 _MOST = 3  # minima that are finished
-_APART, _RIDGE = (
-    0.5,
-    0.2,
-)  # a distance in large moves, and the resolutions by which MMD² rises between
+_APART = 0.5  # large moves, between separate minima
+_RIDGE = 0.2  # resolutions, by which MMD² rises between them
 _BETTER, _RULED_OUT = 1.0, 3.0  # values of Vuong's z
 _BEYOND = 5  # standard errors, by which a rival must differ to be worth naming
 
@@ -46,19 +44,24 @@ def contenders(
     )
 
 
-def choose(minima: Sequence[Evaluation]) -> tuple[int, list[np.ndarray]]:
-    """The first, unless the data prefer another; and the others that they do not rule out."""
+def rank(minima: Sequence[Evaluation], size: int) -> list[int]:
+    """The first, unless the data prefer another; and then the others that they do not rule out.
+
+    The user's parameters are the first `size`.
+    """
 
     @cache
     def advantage(i: int, j: int) -> float:
-        """Each pair is compared once, on the draws of the later one."""
-        return _advantage(minima[i], minima[j]) if i > j else -advantage(j, i)
+        """Each minimum has a kernel of its own, and both are heard."""
+        if i < j:
+            return -advantage(j, i)
+        return (_advantage(minima[i], minima[j], size) - _advantage(minima[j], minima[i], size)) / 2
 
     chosen = 0
     for i in range(1, len(minima)):
         chosen = i if advantage(i, chosen) > _BETTER else chosen
     others = (i for i in range(len(minima)) if i != chosen)
-    return chosen, [minima[i].free for i in others if advantage(chosen, i) < _RULED_OUT]
+    return [chosen, *(i for i in others if advantage(chosen, i) < _RULED_OUT)]
 
 
 def beyond_intervals(rivals: list[np.ndarray], point: Point, found: Diagnostics) -> np.ndarray:
@@ -70,17 +73,10 @@ def beyond_intervals(rivals: list[np.ndarray], point: Point, found: Diagnostics)
     return point.free + gaps[differs.any(1)]
 
 
-def _advantage(a: Evaluation, b: Evaluation) -> float:
-    """The z of Vuong's test that `a` fits better, on the sum of the two fits' objectives."""
+def _advantage(a: Evaluation, b: Evaluation, size: int) -> float:
+    """The z of Vuong's test that the point of `a` fits better, under the objective of `a`."""
     try:
-        simulated = a.simulated, a.simulated.draws.simulate(b.point)
-    except SolverError:  # `a` has been solved on these draws
-        return np.inf
-    gains, simulation_error = [], 0.0
-    for own in a.objective, b.objective:
-        objective = Objective(own.problem, own.kernel, own.coordinates)  # with its outliers
-        first, second = (Evaluation(objective, each) for each in simulated)
-        gains.append(losses(second) - losses(first))
-        simulation_error += first.resolution * objective.individuals / a.simulated.counts[0]
-    gain = gains[0] + gains[1]
-    return float(gain.mean() / np.hypot(gain.std() / np.sqrt(len(gain)), simulation_error))
+        gains = a.at(np.concatenate([b.free[:size], a.free[size:]])).losses() - a.losses()
+    except SolverError:
+        return 2 * _RULED_OUT
+    return float(gains.mean() / np.hypot(gains.std() / np.sqrt(len(gains)), a.simulation_noise))

@@ -1,34 +1,34 @@
 """Find the right basin: cheap descents under a wide kernel, from several starts."""
 
+from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import SolverError
 from ..gradients import Simulations
-from ..kernels import InverseMultiquadric, Kernel, MultiscaleGaussian
-from ..method import Progress, Record, Request, Run, in_parallel
+from ..kernels import InverseMultiquadric, MultiscaleGaussian
+from ..method import Progress, Record, Request, Run, best_of, in_parallel
 from ..objective import (
-    UNWHITENED,
     Draws,
-    Evaluation,
-    Objective,
+    PairwiseEvaluation,
+    PairwiseObjective,
     Problem,
     adapted_coordinates,
     distance_from_data,
+    first_rough_time,
     median_coordinates,
 )
 from ..parameters import Point
-from .outliers import without_outliers
 from .plateaus import settle
 from .rivals import AS_GOOD, contenders
 from .trust_region import TrustRegion
 
-DRAWS, FEW_SCRAMBLES = 128, 4
+_DRAWS, _FEW_SCRAMBLES = 128, 4
 _SLACK = 100  # times the solver's tolerance: a search needs only the shape of the landscape
 _WIDE = MultiscaleGaussian(np.sqrt(2), 2)
 _APPROACH = TrustRegion(tolerance=0.03, steps=6, shrinkage=0.2)
+_MOST_RENEWALS, _NARROW = 8, 0.2  # of the coordinates, until the kernel has this contrast
 _EARLY = TrustRegion(tolerance=0.3, steps=8, shrinkage=1.0)  # few times determine few parameters
 _HORIZONS = (1 / 16, 1 / 8, 1 / 4, 1 / 2)  # of the span, for starts that first fit early times
 _ROUND, _MOST_STARTS = 4, 48
@@ -37,43 +37,21 @@ _FITS, _NEAR = 1.5, 1.5  # a misfit, and a distance from the data
 _AGREEING = {"fits": 2, "near": 6, "far": 16}  # runs that must end as low as the best, if it …
 
 
-class Stage(NamedTuple):
-    """A kernel in adapted coordinates, which are renewed as the model nears the data."""
-
-    kernel: Kernel
-    ridge: float
-    rounds: int  # the most renewals
-    contrast: float  # of the kernel, above which the coordinates are narrow enough
-    sets_outliers_aside: bool  # that takes an estimate to start from
-
-
-_FROM_AFAR = Stage(_WIDE, UNWHITENED, rounds=8, contrast=0.2, sets_outliers_aside=False)
-
-
 def scattered(centre: Point, start: Point, width: float, rng: np.random.Generator) -> Point:
     """A point about `width` factors of e from `centre` in each parameter. Weights move less."""
     moves = rng.standard_normal(centre.size) * np.where(centre.space.weights, 0.1, width)
     return centre.moved(centre.free + moves * centre.scales(start))
 
 
-def approach(
-    stage: Stage, draws: Draws, pilot: Draws, point: Point, record: Record
-) -> tuple[Evaluation, float]:
-    """Descend on the `draws`, in coordinates from the `pilot`.
-
-    Returns the last evaluation, and how many directions its whitening leaves unused.
-    """
-    for _ in range(stage.rounds):
-        coordinates, unused = adapted_coordinates(pilot, point, stage.ridge)
-        objective = Objective(draws.problem, stage.kernel, coordinates)
-        simulated = draws.simulate(point, draws.problem.path(with_metric=True))
-        if stage.sets_outliers_aside:
-            objective = without_outliers(objective, simulated)
-        found = settle(_APPROACH, Evaluation(objective, simulated), record)
+def _approach(draws: Draws, point: Point, record: Record) -> Point:
+    """Descend under a wide kernel, whose coordinates narrow as the model nears the data."""
+    for _ in range(_MOST_RENEWALS):
+        objective = PairwiseObjective(draws.problem, _WIDE, adapted_coordinates(draws, point))
+        found = settle(_APPROACH, objective.evaluate(draws, point), record)
         point = found.evaluation.point
-        if found.settled and found.evaluation.contrast > stage.contrast:
+        if found.settled and found.evaluation.contrast > _NARROW:
             break
-    return found.evaluation, unused
+    return point
 
 
 class _Landscape:
@@ -86,7 +64,7 @@ class _Landscape:
         return _Landscape, (self.problem, self.seed)
 
     def _draws(self, problem: Problem) -> Draws:
-        return problem.draw(DRAWS, np.random.default_rng(self.seed), FEW_SCRAMBLES, _SLACK)
+        return problem.draw(_DRAWS, np.random.default_rng(self.seed), _FEW_SCRAMBLES, _SLACK)
 
     @cached_property
     def whole(self) -> Draws:
@@ -105,30 +83,44 @@ class _Landscape:
         return found
 
     @cached_property
-    def _yardstick(self) -> Objective:
+    def _yardstick(self) -> PairwiseObjective:
         """Heavy tails at three scales still rank the models that are far from the data."""
         kernel = InverseMultiquadric(1) + InverseMultiquadric(10) + InverseMultiquadric(100)
-        return Objective(self.problem, kernel, median_coordinates(self.problem))
+        return PairwiseObjective(self.problem, kernel, median_coordinates(self.problem))
 
-    def score(self, point: Point) -> Evaluation:
+    def score(self, point: Point) -> PairwiseEvaluation:
         return self._yardstick.evaluate(self.whole, point, Simulations)
 
 
 def search(problem: Problem, request: Request) -> list[Run]:
-    """Run the user's starts; or else four, and more while the best fit is poor and in doubt.
+    """The runs that are worth finishing.
 
-    Returns the runs that are worth finishing.
+    Late times that are rough give false minima. If there are any, a second search leaves them out.
     """
+    found, draws = _search(problem, request, request.progress.finished)
+    if request.kernel:
+        return found
+    data, t0 = problem.data, problem.model.equations.t0
+    with suppress(SolverError):
+        end = first_rough_time(draws.simulate(found[0].point, problem.jacobian_path()))
+        early = data.time < max(end, t0 + _HORIZONS[0] * (data.time.max() - t0))
+        if early.any() and not early.all():
+            return _search(problem.on(data.keep(early)), request, [])[0]
+    return found
+
+
+def _search(problem: Problem, request: Request, runs: list[Run]) -> tuple[list[Run], Draws]:
+    """Run the user's starts; or else four, and more while the best fit is poor and in doubt."""
     _, starts, _, rng, n_jobs, progress = request
-    landscape, runs = _Landscape(problem, int(rng.integers(2**62))), progress.finished
+    landscape = _Landscape(problem, int(rng.integers(2**62)))
     while True:
         tasks = [(s, False) for s in starts] if starts else _next_round(problem.start, runs, rng)
         runs.extend(in_parallel(_explore, [(landscape, *t) for t in tasks], n_jobs, progress))
         is_last = bool(starts) or len(runs) >= _MOST_STARTS
         if is_last or any(run.score < np.inf for run in runs):
-            best = landscape.score(progress.best().point)
+            best = landscape.score(best_of(runs).point)
             if is_last or _is_confirmed(best, runs):
-                return contenders(runs, best, landscape.score)
+                return contenders(runs, best, landscape.score), landscape.whole
 
 
 def _next_round(
@@ -144,7 +136,7 @@ def _next_round(
     return found
 
 
-def _is_confirmed(best: Evaluation, runs: list[Run]) -> bool:
+def _is_confirmed(best: PairwiseEvaluation, runs: list[Run]) -> bool:
     """The worse the best run looks, the more others must end as low before it is believed."""
     agreeing = sum(run.score <= best.mmd2 + AS_GOOD * best.resolution for run in runs)
     if best.misfit() < _FITS:
@@ -157,10 +149,10 @@ def _explore(landscape: _Landscape, start: Point, early_first: bool, progress: P
     record, point = run.recorder("search"), start
     try:
         for draws in landscape.beginnings if early_first else ():
-            coordinates = adapted_coordinates(draws, point, UNWHITENED).maps
-            first = Objective(draws.problem, _WIDE, coordinates).evaluate(draws, point)
+            coordinates = adapted_coordinates(draws, point)
+            first = PairwiseObjective(draws.problem, _WIDE, coordinates).evaluate(draws, point)
             point = _EARLY.descend(first, record).evaluation.point
-        run.point = approach(_FROM_AFAR, landscape.whole, landscape.whole, point, record)[0].point
+        run.point = _approach(landscape.whole, point, record)
         run.score = landscape.score(run.point).mmd2
     except SolverError as error:
         run.failure = str(error)

@@ -88,13 +88,13 @@ class TrustRegion(NamedTuple):
         radius: float = 1.0,
     ) -> Descent[Evaluated]:
         """The metric is worked out again after each long step, unless a `curvature` is given."""
-        model, stale = curvature or self._curvature(evaluation), False
+        model, stale = curvature or self.curvature(evaluation), False
         for _ in range(self.steps):
             enough = self.tolerance * evaluation.resolution
             if stale:
                 if model.step(evaluation.gradient, self.longest, self.damping)[1] < enough:
                     return Descent(evaluation, model, True, radius)
-                model, stale = self._curvature(evaluation), False
+                model, stale = self.curvature(evaluation), False
             step, predicted = model.step(evaluation.gradient, radius, self.damping)
             if not predicted > enough:
                 return Descent(evaluation, model, True, radius)
@@ -108,7 +108,7 @@ class TrustRegion(NamedTuple):
             radius = length / 3 if achieved < _POOR else grown
         return Descent(evaluation, model, False, radius)
 
-    def _curvature(self, evaluation: Evaluation) -> Curvature:
+    def curvature(self, evaluation: Evaluation) -> Curvature:
         found = gauss_newton(evaluation, self.damping)
         return found._replace(values=found.values + self.shrinkage * evaluation.resolution)
 

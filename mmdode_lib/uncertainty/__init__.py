@@ -1,7 +1,7 @@
 """How far an estimate can be trusted. Nothing here moves one."""
 
 from .assessment import Lazy, assess, solver_suffices
-from .diagnostics import PLAIN_MISFIT, Diagnostics
+from .diagnostics import REJECTED, Diagnostics
 from .intervals import NOT_IDENTIFIABLE, POORLY_DETERMINED, Estimate, estimate
 from .resampling import Refits, bootstrap, goodness_of_fit
 from .sandwich import Linearisation, linearise, with_intervals
@@ -10,8 +10,8 @@ from .solver_check import NEGLIGIBLE
 __all__ = [
     "NEGLIGIBLE",
     "NOT_IDENTIFIABLE",
-    "PLAIN_MISFIT",
     "POORLY_DETERMINED",
+    "REJECTED",
     "Diagnostics",
     "Estimate",
     "Lazy",

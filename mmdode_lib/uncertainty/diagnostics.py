@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ..errors import SolverError
-from ..objective import Evaluation, distance_from_data, rank_misfit
+from ..objective import Evaluation, Suspects, distance_from_data
 
 PLAIN_MISFIT = 5  # times its sampling noise, beyond which MMD² says that the model is wrong
+REJECTED = 0.01  # the p-value at which the test of fit says so
 _FAR = 2.0  # times the distance between two rows of the data
 _IN_NULL_SPACE = 1e-4  # less of a parameter than this is rounding
 
@@ -26,6 +27,7 @@ class Diagnostics:
     reason: str
     mmd2: float = np.nan
     misfit: float = np.nan  # in units of its sampling noise
+    pvalue: float = np.nan  # of the test of fit, which takes the place of `misfit` where it exists
     covariance: np.ndarray = field(default_factory=_nothing)
     simulation: np.ndarray = field(default_factory=_nothing)  # its part from the simulations
     null_space: np.ndarray = field(default_factory=_nothing)  # columns: moves that change nothing
@@ -34,21 +36,21 @@ class Diagnostics:
     freedom: np.ndarray = field(default_factory=_nothing)  # of sampling and of simulation
     profiles: np.ndarray = field(default_factory=_nothing)  # (profiles, levels, parameters)
     outliers: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    wrong_values: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     rivals: np.ndarray = field(default_factory=_nothing)  # rows: other minima that fit as well
     solver_error: float = 0.0  # how far a tighter solver would move it, in standard errors
 
     @classmethod
     def of_fit(cls, evaluation: Evaluation, converged: bool, reason: str) -> Diagnostics:
         """Without intervals. It overrules `converged` if the model is far from the data."""
-        if (distance := distance_from_data(evaluation.simulated)) > _FAR:
+        distance = 1.0 if evaluation.overlaps else distance_from_data(evaluation.simulated)
+        if distance > _FAR:
             converged = False
             reason = (
                 f"the model does not come near the data: it stays {distance:.3g} times as far from "
                 "them as they are from each other. Check units, `observe` and the start"
             )
-        misfit = max(evaluation.misfit(), rank_misfit(evaluation))
-        outliers = np.flatnonzero(~evaluation.objective.counted)
-        return cls(converged, reason, evaluation.mmd2, misfit, outliers=outliers)
+        return cls(converged, reason, evaluation.mmd2, evaluation.plain_misfit())
 
     @classmethod
     def of_failure(cls, where: str, error: SolverError) -> Diagnostics:
@@ -58,6 +60,27 @@ class Diagnostics:
     def of_edge(cls, evaluation: Evaluation, error: SolverError) -> Diagnostics:
         """For a point right beside which the model cannot be solved."""
         return cls.of_fit(evaluation, False, f"it ended at an edge. {error}".removesuffix("."))
+
+    @property
+    def fits(self) -> bool:
+        """False if the data plainly do not come from the model."""
+        return not (self.misfit > PLAIN_MISFIT or self.pvalue <= REJECTED)
+
+    @property
+    def suspects(self) -> Suspects:
+        return Suspects(self.wrong_values, self.outliers)
+
+    def restricted(self, count: int) -> Diagnostics:
+        """For the first so many parameters. Their errors still allow for the others."""
+        return replace(
+            self,
+            covariance=self.covariance[:count, :count],
+            simulation=self.simulation[:count, :count],
+            null_space=self.null_space[:count],
+            units=self.units[:count],
+            held=self.held[:count],
+            profiles=self.profiles[..., :count],
+        )
 
     @property
     def errors(self) -> np.ndarray:

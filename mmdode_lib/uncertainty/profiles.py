@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import SolverError
 from ..method import capped
-from ..objective import Evaluation, gradient_variances
+from ..objective import Evaluation
 
 LEVELS = np.linspace(0, 4, 17)  # values of the test's z, at which a profile is kept
 TO_THE_BOUND = 1000.0  # a move that takes a log or logit to the end of its range
@@ -78,7 +78,7 @@ def _station(
     """The score test's z, or half of the z that the rise of MMD² suggests if that is larger."""
     hessian_row = (here.at(here.free + _NUDGE * along).gradient - here.gradient) / _NUDGE
     tangent = along - capped(inverse @ hessian_row, 4.0)
-    sampling, simulation, _ = gradient_variances(here)
+    sampling, simulation, _ = here.variances
     slope = tangent @ here.gradient
     score = sign * slope / np.sqrt(tangent @ (sampling + simulation) @ tangent)
     rise = here.value - origin.value - here.gradient @ inverse @ here.gradient / 2

@@ -1,7 +1,6 @@
 """Refits to resampled or simulated data: the bootstrap, and the test of fit."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from ..errors import SolverError, whole_number
 from ..method import Progress, in_parallel
 from ..mmd import TestResult
-from ..objective import Evaluation, KernelChoice, Objective, Problem, rank_misfit, strata
+from ..objective import Choice, Evaluation, Objective, Problem, Suspects, strata
 from ..parameters import Point
 
 Resample = Callable[[Objective, Point, np.random.Generator], Objective]
@@ -23,41 +22,45 @@ class Refits(NamedTuple):
 
     problem: Problem
     point: Point
-    choice: KernelChoice
+    choice: Choice
     refit: Callable[[Evaluation], Evaluation]
     seed: int | None
     n_jobs: int
     progress: bool | None
 
 
-def bootstrap(refits: Refits, outliers: np.ndarray, replicates: int) -> np.ndarray:
-    """The unconstrained estimates from resamples of the individuals, within their strata."""
-    plan = [(partial(_resampled, outliers), whole_number(replicates, "replicates", 20))]
-    return np.array([row for row in _run(refits, plan, _estimate) if row is not None])
+def bootstrap(refits: Refits, suspects: Suspects, replicates: int) -> np.ndarray:
+    """The unconstrained estimates from resamples of the individuals, within their strata.
+
+    Refits on shared draws share an error of simulation. The refit of the data themselves shows it.
+    """
+    kept = refits.problem.on(refits.problem.data.without(*suspects))
+    count = whole_number(replicates, "replicates", 20)
+    objective, rows = _run(refits._replace(problem=kept), _resampled, count, _estimate)
+    observed, *resampled = rows[:, : refits.point.size]
+    return np.array(resampled) + (refits.point.free - observed) * objective.shares_draws
 
 
 def goodness_of_fit(refits: Refits, replicates: int) -> TestResult:
     """The parametric bootstrap with a refit in each replicate (Key et al., arXiv 2111.10275)."""
-    plan = [(_observed, 1), (Objective.replicated, whole_number(replicates, "replicates", 19))]
-    rows = _run(refits, plan, _misfits)
-    if rows[0] is None:
-        raise SolverError("The refit of the data themselves could not be solved.")
-    both = np.array([row for row in rows if row is not None])
-    spread = np.subtract(*np.quantile(both, [0.75, 0.25], axis=0))
-    found = both @ [1.0, spread[0] / spread[1] if spread[1] else 0.0]  # both count alike
+    _, rows = _run(refits, _replicated, whole_number(replicates, "replicates", 19), _misfits)
+    spreads = np.subtract(*np.quantile(rows, [0.75, 0.25], axis=0))
+    weights = np.divide(spreads[0], spreads, np.zeros(len(spreads)), where=spreads > 0)
+    found = rows @ [1.0, *weights[1:]]  # all statistics count alike
     return TestResult.of(found[0], found[1:])
 
 
-def _resampled(
-    outliers: np.ndarray, objective: Objective, point: Point, rng: np.random.Generator
-) -> Objective:
+def _resampled(objective: Objective, point: Point, rng: np.random.Generator) -> Objective:
     stratum = strata(objective.problem)
     order = np.argsort(stratum, kind="stable")
     first = np.searchsorted(stratum[order], stratum, "left")
     last = np.searchsorted(stratum[order], stratum, "right")
     counts = np.bincount(order[rng.integers(first, last)], minlength=len(order))
-    counts[outliers] = 0
     return objective.with_counts(counts)
+
+
+def _replicated(objective: Objective, point: Point, rng: np.random.Generator) -> Objective:
+    return objective.replicated(point, rng)
 
 
 def _observed(objective: Objective, point: Point, rng: np.random.Generator) -> Objective:
@@ -69,25 +72,30 @@ def _estimate(evaluation: Evaluation) -> list[float]:
 
 
 def _misfits(evaluation: Evaluation) -> list[float]:
-    return [evaluation.mmd2, rank_misfit(evaluation)]
+    return evaluation.test_statistics()
 
 
 def _run(
-    refits: Refits, plan: Sequence[tuple[Resample, int]], statistic: Statistic
-) -> list[Sequence[float] | None]:
-    """The `statistic` after so many refits for each way to resample; None where one failed."""
-    rng, point = np.random.default_rng(refits.seed), refits.point
-    with Progress(refits.progress, sum(count for _, count in plan)).fitting() as progress:
-        objective, tasks = refits.choice.objective(refits.problem.near(point), point, rng), []
-        for resample, count in plan:
-            seeds = rng.integers(2**62, size=count).tolist()
-            shared = objective, point, resample, refits.refit, statistic
-            tasks += [(*shared, seeds[i : i + _CHUNK]) for i in range(0, count, _CHUNK)]
+    refits: Refits, resample: Resample, count: int, statistic: Statistic
+) -> tuple[Objective, np.ndarray]:
+    """The objective, and the `statistic` after each refit: of the data, then of so many resamples."""
+    rng = np.random.default_rng(refits.seed)
+    with Progress(refits.progress, 1 + count).fitting() as progress:
+        objective, point = refits.choice.set_up(
+            refits.problem.near(refits.point), refits.point, rng
+        )
+        tasks = []
+        for change, size in (_observed, 1), (resample, count):
+            seeds = rng.integers(2**62, size=size).tolist()
+            shared = objective, point, change, refits.refit, statistic
+            tasks += [(*shared, seeds[i : i + _CHUNK]) for i in range(0, size, _CHUNK)]
         chunks = in_parallel(_refit_each, tasks, refits.n_jobs, progress)
         rows = [row for chunk in chunks for row in chunk]
+    if rows[0] is None:
+        raise SolverError("The refit of the data themselves could not be solved.")
     if (failed := rows.count(None)) > _MOST_FAILED * len(rows):
         raise SolverError(f"{failed} of {len(rows)} refits could not be solved.")
-    return rows
+    return objective, np.array([row for row in rows if row is not None])
 
 
 def _refit_each(
@@ -104,9 +112,7 @@ def _refit_each(
         rng = np.random.default_rng(seed)
         try:
             changed = resample(objective, point, rng)
-            found.append(
-                statistic(refit(changed.evaluate(changed.problem.final_draws(rng), point)))
-            )
+            found.append(statistic(refit(changed.evaluate(changed.final_draws(rng), point))))
         except SolverError:
             found.append(None)
         progress.tick(1)

@@ -1,6 +1,6 @@
 """The covariance of an estimate, as the sandwich H⁻¹ (S + V) H⁻¹.
 
-H is the observed Hessian of MMD², S the variance of its gradient over individuals, and V that over
+H is the Hessian of MMD², S the variance of its gradient over individuals, and V that over
 independent scrambles of the simulations.
 """
 
@@ -8,14 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..objective import (
-    SCRAMBLES,
-    Draws,
-    Evaluation,
-    Variances,
-    gradient_by_scramble,
-    gradient_variances,
-)
+from ..objective import Draws, Evaluation, Variances
 from .diagnostics import Diagnostics
 from .profiles import LEVELS, TO_THE_BOUND, profile
 from .solver_check import gradient_error
@@ -23,8 +16,6 @@ from .solver_check import gradient_error
 _SOLVER_ERROR = 1e-6  # relative; no estimate is called more exact than this
 _NO_EFFECT = 1e-12  # of the resolution: a parameter that changes MMD² by less is as good as absent
 _COLLINEAR = 1e-10  # an eigenvalue of the metric's correlations, below which it is rounding
-_DIFFERENCES = 1e-5, 2e-3  # in units: the shortest and longest step for a difference of gradients
-_ROUGH = 0.2  # a relative error of the Hessian, from simulation, that is too large to ignore
 _WEAK = 0.2  # a standard error on the log or logit scale beyond which it is no guide
 _FIRST_STRIDE, _FROM_PLATEAU = 0.4, 0.35  # of a profile, on that scale
 
@@ -38,6 +29,7 @@ class Linearisation(NamedTuple):
     units: np.ndarray
     root: np.ndarray  # R with R Rᵀ = H⁻¹
     variances: Variances
+    gradient: np.ndarray
 
     @property
     def inverse(self) -> np.ndarray:
@@ -49,15 +41,24 @@ class Linearisation(NamedTuple):
         return self.variances.sampling + self.variances.simulation
 
     @property
+    def errors(self) -> np.ndarray:
+        return np.sqrt(np.vecdot(self.inverse @ self.noise, self.inverse).clip(0))
+
+    @property
+    def weak(self) -> np.ndarray:
+        """The parameters whose standard error is no guide, so that they need a profile."""
+        return (self.errors > _WEAK) & self.evaluation.point.space.bounded
+
+    @property
     def newton_step(self) -> np.ndarray:
-        return -self.inverse @ self.evaluation.gradient
+        return -self.inverse @ self.gradient
 
     @property
     def distance(self) -> float:
         """To the minimum, in standard errors, along the worst of the Hessian's axes."""
         spread = np.sqrt(np.vecdot(self.root.T @ self.noise, self.root.T).clip(0))
         floor = _SOLVER_ERROR / abs(self.root / self.units[:, None]).max(0, initial=1e-300)
-        return (abs(self.evaluation.gradient @ self.root) / (spread + floor)).max(initial=0)
+        return (abs(self.gradient @ self.root) / (spread + floor)).max(initial=0)
 
 
 def linearise(evaluation: Evaluation, held: np.ndarray) -> Linearisation:
@@ -70,7 +71,8 @@ def linearise(evaluation: Evaluation, held: np.ndarray) -> Linearisation:
     held = held | (~live & (effect > 0) & evaluation.point.space.bounded)
     basis, null_space = _directions(metric, live)
     root = _inverse_root(evaluation, basis * units[:, None], units)
-    return Linearisation(evaluation, held, null_space, units, root, gradient_variances(evaluation))
+    variances, gradient = evaluation.variances, evaluation.gradient
+    return Linearisation(evaluation, held, null_space, units, root, variances, gradient)
 
 
 def with_intervals(
@@ -114,24 +116,8 @@ def _directions(metric: np.ndarray, live: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def _inverse_root(evaluation: Evaluation, basis: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """R with R Rᵀ = H⁻¹, from differences of the gradient along the `basis`."""
-    changes, before = [], gradient_by_scramble(evaluation)
-    for direction in basis.T:
-        shortest, longest = np.divide(_DIFFERENCES, abs(direction / units).max())
-        h = np.clip(0.3 * np.sqrt(evaluation.resolution), shortest, longest)  # a third of an error
-        moved = evaluation.at(evaluation.free + h * direction)
-        changes.append((gradient_by_scramble(moved) - before) @ basis / h)
-    versions = np.reshape(changes, (len(changes), SCRAMBLES, len(changes))).transpose(1, 2, 0)
-    hessian, noise = versions.mean(0), versions.var(0, ddof=1) / SCRAMBLES
-    if (np.sqrt(np.diag(noise)) > _ROUGH * abs(np.diag(hessian))).any():
-        # Where a few paths are very sensitive, as between two stable states, MMD² on fixed draws
-        # is rough. Keep only as much of the departure from twice the metric as stands out.
-        expected = 2 * basis.T @ evaluation.metric(unbiased=True) @ basis
-        departure = hessian - expected
-        hessian = expected + departure * (1 - 4 * noise / (departure**2 + 1e-300)).clip(0)
-    # A step along a weak direction climbs out of a curved valley, so each cross term is taken
-    # from the step along the stronger of its two directions.
-    values, vectors = np.linalg.eigh(hessian, "U")
+    """R with R Rᵀ = H⁻¹, within the span of the `basis`."""
+    values, vectors = np.linalg.eigh(evaluation.hessian(basis, units), "U")
     return basis @ vectors / np.sqrt(np.maximum(abs(values), 1e-12 * abs(values).max(initial=0)))
 
 
@@ -140,7 +126,7 @@ def _add_profiles(
 ) -> None:
     """Both ways from each weak or held parameter. The others' errors grow by what a held one hides."""
     evaluation, errors, profiles = local.evaluation, found.errors, []
-    weak = (errors > _WEAK) & found.identifiable & evaluation.point.space.bounded
+    weak = local.weak & found.identifiable
     if fewer and (weak | found.held).any():
         evaluation = evaluation.on(fewer)
     for index in np.flatnonzero(weak).tolist():

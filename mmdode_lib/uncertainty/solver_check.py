@@ -21,7 +21,8 @@ def gradient_error(evaluation: Evaluation) -> np.ndarray:
     """
     draws = _few_draws(evaluation.simulated.problem)
     try:
-        return evaluation.on(draws.tightened()).gradient - evaluation.on(draws).gradient
+        usual = evaluation.on(draws)
+        return usual.on(draws.tightened()).gradient - usual.gradient
     except SolverError:
         return np.full(len(evaluation.free), np.nan)
 

@@ -54,7 +54,7 @@ def test_the_value_gradient_and_metric_are_those_of_the_thesis(experiment, gradi
 def test_every_design_has_the_gradient_of_its_value(gradient, design):
     data, choice = (
         problems.population(design, 0, 20),
-        KernelChoice(md.Gaussian(1.0), "adapted", 1e-2),
+        KernelChoice(md.Gaussian(1.0), "adapted"),
     )
     found = evaluate(problems.oral_drug().model, data, choice, gradient)
     free = found.point.free

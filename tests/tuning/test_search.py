@@ -1,14 +1,11 @@
-"""The search and the rule for outliers, each without the rest of a fit."""
+"""The search, without the rest of a fit."""
 
 import numpy as np
-import pytest
 from helpers import problem_of
 from pytest import approx
 
 import mmdode_lib as md
 from mmdode_lib.method import Progress, Request, fitting_conditions
-from mmdode_lib.objective import KernelChoice
-from mmdode_lib.tuning.outliers import without_outliers
 from mmdode_lib.tuning.search import search
 
 
@@ -26,16 +23,3 @@ def test_the_search_finds_the_basin_of_a_frequency():
     with fitting_conditions():
         (run,) = search(problem, Request(problem, None, None, rng, 1, Progress()))
     assert run.point.theta == approx([2], rel=0.01)
-
-
-@pytest.mark.parametrize(("junk", "set_aside"), [(0, 0), (20, 20), (150, 0)])
-def test_a_minority_far_outside_is_set_aside_but_a_majority_is_not(junk, set_aside):
-    rng = np.random.default_rng(0)
-    y = rng.normal(size=(200, 1, 3)) + 50 * (np.arange(200) < junk)[:, None, None]
-    model = md.Model(
-        lambda t, x, p: 0 * x, lambda p, draw: draw.normal(p.m, 1, 3), {"m": md.Real(0)}
-    )
-    problem = problem_of(model, md.Data.trajectories(y, [0]))
-    objective = KernelChoice(md.Gaussian(1.0)).objective(problem, problem.start, rng)
-    counted = without_outliers(objective, problem.final_draws(rng).simulate(problem.start)).counted
-    assert np.flatnonzero(~counted).tolist() == list(range(set_aside))

@@ -1,0 +1,89 @@
+"""The two sets of random numbers from which a kernel is learned and then used."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...gradients import Simulations
+from ...parameters import Point
+from ..problem import SCRAMBLES, DrawSize, Problem
+from ..simulated import Simulated
+from .knees import choose_knees
+from .normal import NormalLaw, normal_laws
+from .objective import LearnedEvaluation, LearnedObjective
+from .screening import Screen
+
+_IN_ALL = 4096  # simulations, unless there are many groups
+_FOR_EACH, _FEWEST = 256, 128  # for a small group
+_MOST_NUMBERS = 2**24  # in their Jacobians, beyond which groups get fewer
+_SLACK = 30  # times the solver's tolerance, for simulations that only steer
+_PILOT_SEED = [
+    0,
+    1,
+]  # any would do. With one for all fits, a user's seed does not change the kernel
+_CALMING = 0.1, 0.4  # blurs that are tried against a noisy D
+_NOTICEABLE = 0.1  # of information in one individual; a spread has up to 2
+_ROUGH = 4  # times fewer, while the estimate is still far
+
+
+class Sampler:
+    """A `pilot` set, from which kernels are learned, and the `draws` on which they are used."""
+
+    def __init__(
+        self, problem: Problem, rng: np.random.Generator, rough: bool = False, gentle: bool = False
+    ) -> None:
+        self._gentle = gentle
+        self.problem, (n, fewest) = problem, _size(problem, rough)
+        self.pilot = problem.draw(n, np.random.default_rng(_PILOT_SEED), 1, _SLACK, fewest)
+        self.draws = problem.draw(n, rng, SCRAMBLES, _SLACK if rough else 1, fewest)
+
+    def at(self, point: Point, knees: np.ndarray | None = None, derivatives: bool = True) -> Sample:
+        """The `knees` are chosen unless given. A screen alone needs no `derivatives`."""
+        path = self.problem.jacobian_path() if derivatives else Simulations
+        pilot = self.pilot.simulate(point, path)
+        raw = pilot.raw()
+        knees = choose_knees(self.problem, raw, self._gentle) if knees is None else knees
+        laws = normal_laws(self.problem, raw, knees)
+        return Sample(pilot, self.draws.simulate(point, path), knees, laws)
+
+
+class Sample(NamedTuple):
+    """Both sets of a `Sampler`, solved at one point."""
+
+    pilot: Simulated
+    simulated: Simulated
+    knees: np.ndarray
+    laws: list[NormalLaw]
+
+    def screen(self) -> Screen:
+        return Screen(self.pilot.problem, self.laws, self.simulated.raw())
+
+    def evaluation(self, blur: float) -> LearnedEvaluation:
+        """MMD² here, under the kernel that is learned here with at least this `blur`.
+
+        A few paths with huge derivatives can swamp D. More blur then makes the features gentler.
+        """
+        for level in blur, *(each for each in _CALMING if each > blur):
+            laws = [law._replace(extra=level) for law in self.laws]
+            objective = LearnedObjective.learned(self.pilot, laws, self.simulated.draws)
+            if not _is_swamped(found := LearnedEvaluation(objective, self.simulated)):
+                break
+        return found
+
+
+def _is_swamped(evaluation: LearnedEvaluation) -> bool:
+    """Whether the noise in some parameter's information is most of it, and large in itself."""
+    signal = np.diag(evaluation.metric(unbiased=True))
+    noise = np.diag(evaluation.metric()) - signal
+    return bool((noise > np.maximum(signal, _NOTICEABLE / evaluation.scales**2)).any())
+
+
+def _size(problem: Problem, rough: bool) -> DrawSize:
+    """Powers of two, as the groups' fractions are."""
+    solved = sum(each.fraction * len(each.times) for each in problem.design_sets)
+    numbers = sum(groups.cells.size for groups in problem.groups) * (problem.start.size + 1)
+    fewest = np.clip(_MOST_NUMBERS / numbers, _FEWEST, _FOR_EACH)
+    n, fewest = np.array([max(_IN_ALL / solved, fewest), fewest]) / (_ROUGH if rough else 1)
+    return DrawSize(*(2 ** round(np.log2(max(each, _FEWEST / 2))) for each in (n, fewest)))

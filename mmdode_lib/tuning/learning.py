@@ -1,0 +1,107 @@
+"""From the end of a search to the minimum under a learned kernel.
+
+Where the model falls short of the data, two more explanations get a trial: that the individuals
+who were set aside are a minority which the model can explain, and that it lacks some scatter.
+"""
+
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import SolverError
+from ..method import Record
+from ..objective import (
+    LearnedEvaluation,
+    Problem,
+    Sampler,
+    factor_of,
+    first_sizes,
+    pvalue,
+    scatter_at,
+    with_scatter,
+)
+from ..parameters import Point
+from ..uncertainty import REJECTED
+from .sharpening import Sharpened, sharpen
+
+_IN_DOUBT = 0.05  # the p-value below which scatter is tried
+_OWN_NOISE = 0.03  # scatter is the model's own if its parameters mimic all but this share of it
+_VAGUE = 0.25  # an error of log scatter, beyond which its variance is within two errors of 0
+
+
+class Learned(NamedTuple):
+    sharpened: Sharpened
+    pvalue: float
+
+
+def learn_roughly(
+    small: Problem, point: Point, rng: np.random.Generator, record: Record
+) -> Sharpened:
+    """On a `small` part of the data, and without setting individuals aside if the model allows."""
+    from_afar = partial(sharpen, small, point, rng, record, rough=True, gentle=True)
+    found = from_afar()
+    if len(found.suspects.individuals) > 1:
+        with suppress(SolverError):
+            inclusive = from_afar(keep_individuals=True)
+            if not inclusive.blur and pvalue(inclusive.evaluation, rng) > REJECTED:
+                return inclusive
+    return found
+
+
+def learn(
+    problem: Problem, small: Problem, rough: Sharpened, rng: np.random.Generator, record: Record
+) -> Learned:
+    """On all of the data, from the `rough` estimate; with added scatter if that mends a misfit."""
+    found = _on_all_data(problem, rough.point, rng, record)
+    if found.sharpened.blur or found.pvalue < _IN_DOUBT:
+        with suppress(SolverError):
+            point, sizes = _needed_scatter(small, found.sharpened.evaluation, rng, record)
+            if sizes.any():
+                other = _on_all_data(*with_scatter(problem, point, sizes), rng, record)
+                if other.pvalue > REJECTED or other.sharpened.blur < found.sharpened.blur:
+                    return other
+    return found
+
+
+def _on_all_data(
+    problem: Problem, point: Point, rng: np.random.Generator, record: Record
+) -> Learned:
+    found = sharpen(problem, point, rng, record)
+    return Learned(found, pvalue(found.evaluation, rng))
+
+
+def _needed_scatter(
+    problem: Problem, without: LearnedEvaluation, rng: np.random.Generator, record: Record
+) -> tuple[Point, np.ndarray]:
+    """The user's parameters, and the sizes of the scatter that the data show beyond the model's."""
+    point, sizes = without.point, first_sizes(without.objective)
+    extended, start = with_scatter(problem, point, sizes)
+    metric = Sampler(extended, rng).at(start).evaluation(0.0).metric(unbiased=True)
+    sizes = sizes * (_unexplained(metric, point.size) > _OWN_NOISE)[factor_of(sizes)]
+    while sizes.any():
+        found, end, *_ = sharpen(*with_scatter(problem, point, sizes), rng, record, rough=True)
+        point, sizes = point.moved(end.free[: point.size]), scatter_at(end, sizes.shape[1])
+        errors = np.where(sizes > 0, _log_errors(found)[point.size :][factor_of(sizes)], 0.0)
+        if not (errors > _VAGUE).any():
+            break
+        # The two kinds can stand in for each other, so an output loses only the vaguer at a time.
+        sizes = sizes * ~((errors > _VAGUE) & (errors == errors.max(0)))
+    return point, sizes
+
+
+def _unexplained(metric: np.ndarray, size: int) -> np.ndarray:
+    """For each later parameter, the share of its effect that the first `size` cannot mimic."""
+    scale = np.sqrt(abs(np.diag(metric))) + 1e-300
+    correlation = metric / scale / scale[:, None]
+    across = correlation[:size, size:]
+    inverse = np.linalg.pinv(correlation[:size, :size], 1e-6, hermitian=True)
+    return 1 - (across * (inverse @ across)).sum(0)
+
+
+def _log_errors(evaluation: LearnedEvaluation) -> np.ndarray:
+    """Standard errors, from the information alone."""
+    information = evaluation.metric() / evaluation.resolution
+    ridge = np.diag(1e-10 * np.diag(information) + 1e-20)
+    return np.sqrt(abs(np.diag(np.linalg.inv(information + ridge))))
