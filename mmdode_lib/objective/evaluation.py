@@ -134,6 +134,10 @@ class Evaluation(ABC):
     def variances(self) -> Variances:
         """It needs draws in `SCRAMBLES` scrambles."""
 
+    def slope_variance(self, direction: np.ndarray, estimate: Self) -> float:
+        """That of the slope along a `direction`, were this point the truth and not the `estimate`."""
+        return float(direction @ (self.variances.sampling + self.variances.simulation) @ direction)
+
     @abstractmethod
     def losses(self) -> np.ndarray:
         """Each individual's own term of the `value`, which is their mean."""
@@ -145,11 +149,6 @@ class Evaluation(ABC):
     def focused(self) -> Self:
         """The evaluation from which to take the last steps. It has the same gradient."""
         return self
-
-    @property
-    def overlaps(self) -> bool:
-        """Whether it is known that the data lie among the simulations."""
-        return False
 
     def plain_misfit(self) -> float:
         """The misfit over a bound on its sampling noise; NaN where a p-value says it better."""

@@ -139,10 +139,9 @@ class Problem:
         ]
         if size not in self._picks:
             self._picks[size] = [_pick(groups, size, batches) for groups in self.groups]
-        options = self.options
-        if slack != 1:
-            options = options._replace(rtol=min(slack * options.rtol, max(options.rtol, _LOOSEST)))
-        return Draws(self, batches, self._picks[size], size, scrambles, options)
+        return Draws(self, batches, self._picks[size], size, scrambles, self.options).slackened(
+            slack
+        )
 
     def final_draws(self, rng: np.random.Generator) -> Draws:
         return self.draw(FINAL_DRAWS, rng, SCRAMBLES)
@@ -192,6 +191,11 @@ class Draws(NamedTuple):
         pairs = zip(self.problem.simulators, self.batches, strict=True)
         solved = [path(simulator, batch, point, self.options) for simulator, batch in pairs]
         return Simulated(self, point, path, solved)
+
+    def slackened(self, slack: float) -> Draws:
+        """The same random numbers, to be solved to `slack` times the tolerance."""
+        rtol = min(slack * self.options.rtol, max(self.options.rtol, _LOOSEST))
+        return self._replace(options=self.options._replace(rtol=rtol))
 
     def tightened(self) -> Draws:
         """The same random numbers, to be solved much more accurately."""

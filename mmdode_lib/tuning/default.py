@@ -1,47 +1,43 @@
 """The tuning-free method: search under a wide kernel, then finish under a learned one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from ..errors import SolverError
 from ..kernels import MultiscaleGaussian
-from ..method import Method, Minimum, Record, Request, Run
+from ..method import Method, Minimum, Request, Run
 from ..objective import (
-    FINAL_DRAWS,
     LEAST_PVALUE,
-    Choice,
     Evaluation,
     KernelChoice,
     LearnedChoice,
     Problem,
     Sampler,
+    distance_from_data,
     scatter_at,
 )
 from ..parameters import Point
-from ..uncertainty import Diagnostics
+from ..uncertainty import FAR, Diagnostics, rejects_gradient
 from . import given_kernel, newton
 from .learning import Learned, learn, learn_roughly
 from .rivals import beyond_intervals, rank
 from .search import search
 from .sharpening import credible_suspects
-from .trust_region import gauss_newton
 
 _WIDE = KernelChoice(MultiscaleGaussian(np.sqrt(0.5), 2), "adapted")
-_DISAGREEMENT = 6  # resolutions that the wide kernel may still gain under a right model
+_SLACK = 30  # times the solver's tolerance: a profile is needed only where errors are large
 _GROSS = 1.0  # the blur under which outliers are sought if the model's detail cannot be trusted
 
-Finished = tuple[Choice, Point, Diagnostics]
+
+class _Outcome(Protocol):
+    @property
+    def evaluation(self) -> Evaluation: ...
 
 
-class _Candidate(NamedTuple):
-    """A minimum on the way to being finished. `advance` takes it one stage further."""
-
-    run: Run
-    evaluation: Evaluation
-    advance: Callable[[], Any]
+Outcome = TypeVar("Outcome", bound=_Outcome)
 
 
 class TuningFree(Method):
@@ -51,94 +47,106 @@ class TuningFree(Method):
 
     def minimise(self, request: Request) -> Minimum:
         small = request.problem.thinned(request.rng)
-        runs = [each.continued(request.progress) for each in search(small, request)]
+        ends = search(small, request)
+        choice = KernelChoice(request.kernel) if request.kernel else _WIDE
         try:
             if request.kernel:
-                choice, first_stage = KernelChoice(request.kernel), _under_given_kernel
-                candidates = _best_first(
-                    [partial(first_stage, run, choice, request) for run in runs]
-                )
-            else:
-                rough = _best_first([partial(_roughly, run, small, request) for run in runs])
-                nearest_first = sorted(rough, key=lambda each: runs.index(each.run))
-                candidates = _best_first([each.advance for each in nearest_first])
-            request.progress.latest = run = candidates[0].run
-            found, run.point, diagnostics = candidates[0].advance()
+                return _under_pairwise_kernel(request.problem, ends, choice, request)
+            return _under_learned_kernel(small, ends, request)
         except SolverError as error:
-            failure = Diagnostics.of_failure("near", error)
-            return Minimum(
-                runs[0], KernelChoice(request.kernel) if request.kernel else _WIDE, failure
-            )
-        rivals = [each.evaluation.free[: run.point.size] for each in candidates[1:]]
-        diagnostics.rivals = beyond_intervals(rivals, run.point, diagnostics)
-        return Minimum(run, found, diagnostics)
+            return Minimum(ends[0], choice, Diagnostics.of_failure("near", error))
 
     def __repr__(self) -> str:
         return "tuning-free natural gradient"
 
 
-def _best_first(stages: list[Callable[[], _Candidate]]) -> list[_Candidate]:
-    """The chosen candidate, then those that the data do not rule out. Raises if all stages fail."""
+def _under_pairwise_kernel(
+    problem: Problem, ends: list[Run], choice: KernelChoice, request: Request
+) -> Minimum:
+    rng, runs = request.rng, [end.continued(request.progress) for end in ends]
+    descend = partial(given_kernel.descend, problem, choice)
+    (run, descent), *rivals = _best_first(
+        {run: partial(descend, run.point, rng, run.recorder("finish")) for run in runs}
+    )
+    request.progress.latest = run
+    run.point, diagnostics = given_kernel.finish(descent, rng, run.recorder("finish"))
+    diagnostics.rivals = beyond_intervals([r.evaluation for _, r in rivals], run.point, diagnostics)
+    return Minimum(run, choice, diagnostics)
+
+
+def _under_learned_kernel(small: Problem, ends: list[Run], request: Request) -> Minimum:
+    """Unless the model is plainly wrong, and that kernel then misleads."""
+    problem, rng = request.problem, request.rng
+    runs = [end.continued(request.progress) for end in ends]
+    rough = dict(
+        _best_first(
+            {r: partial(learn_roughly, small, r.point, rng, r.recorder("sharpen")) for r in runs}
+        )
+    )
+    (run, found), *rivals = _best_first(
+        {
+            r: partial(learn, problem, small, rough[r].point, rng, r.recorder("finish"))
+            for r in runs
+            if r in rough
+        }
+    )
+    request.progress.latest, is_wrong = run, found.blur or found.pvalue <= LEAST_PVALUE
+    if is_wrong and _misleads(found, rng):
+        return _for_a_wrong_model(ends, found.pvalue, request)
+    last, for_profiles = (
+        found.evaluation.focused(),
+        found.evaluation.simulated.draws.slackened(_SLACK),
+    )
+    point, diagnostics = newton.finish(last, run.recorder("finish"), for_profiles, rng)
+    if is_wrong and not diagnostics.converged:
+        return _for_a_wrong_model(ends, found.pvalue, request)
+    size = problem.start.size
+    run.point, diagnostics = problem.start.moved(point.free[:size]), diagnostics.restricted(size)
+    diagnostics.pvalue, (diagnostics.wrong_values, diagnostics.outliers) = (
+        found.pvalue,
+        found.suspects,
+    )
+    diagnostics.rivals = beyond_intervals([r.evaluation for _, r in rivals], run.point, diagnostics)
+    choice = LearnedChoice(scatter_at(point, len(problem.data.outputs)), found.blur)
+    return Minimum(run, choice, diagnostics)
+
+
+def _misleads(found: Learned, rng: np.random.Generator) -> bool:
+    """Whether the wide kernel rejects this estimate, which it does not if the model is nearly right.
+
+    Under a wrong model, a learned kernel may trade the main features of the data for the faintest.
+    """
+    problem, point = found.evaluation.objective.problem, found.evaluation.point
+    wide = _WIDE.objective(problem, point, rng).evaluate(problem.final_draws(rng), point)
+    return distance_from_data(wide.simulated) > FAR or rejects_gradient(wide)
+
+
+def _for_a_wrong_model(ends: list[Run], pvalue: float, request: Request) -> Minimum:
+    """The closest model under the wide kernel, once gross errors are set aside."""
+    problem, point = request.problem, ends[0].point
+    screen = Sampler(problem.near(point), request.rng).at(point, derivatives=False).screen()
+    _, suspects = credible_suspects(screen, problem.data, _GROSS)
+    found = _under_pairwise_kernel(
+        problem.on(problem.data.without(*suspects)), ends, _WIDE, request
+    )
+    assert found.diagnostics
+    found.diagnostics.pvalue = pvalue
+    found.diagnostics.wrong_values, found.diagnostics.outliers = suspects
+    return found
+
+
+def _best_first(stages: dict[Run, Callable[[], Outcome]]) -> list[tuple[Run, Outcome]]:
+    """Take each run through its stage: the chosen one, then those that the data do not rule out.
+
+    Raises if none can be solved.
+    """
     found = []
-    for stage in stages:
+    for run, stage in stages.items():
         try:
-            found.append(stage())
+            found.append((run, stage()))
         except SolverError as error:
             failure = error
     if not found:
         raise failure
-    return [found[i] for i in rank([each.evaluation for each in found], found[0].run.start.size)]
-
-
-def _under_given_kernel(run: Run, choice: KernelChoice, request: Request) -> _Candidate:
-    rng, record = request.rng, run.recorder("finish")
-    descent = given_kernel.descend(request.problem, choice, run.point, rng, record)
-    return _Candidate(
-        run, descent.evaluation, lambda: (choice, *given_kernel.finish(descent, rng, record))
-    )
-
-
-def _roughly(run: Run, small: Problem, request: Request) -> _Candidate:
-    problem, rng, searched = request.problem, request.rng, run.point
-    rough = learn_roughly(small, searched, rng, run.recorder("sharpen"))
-
-    def on_all_data() -> _Candidate:
-        record = run.recorder("finish")
-        found = learn(problem, small, rough, rng, record)
-        finish = partial(_finish, problem, found, searched, rng, record)
-        return _Candidate(run, found.sharpened.evaluation, finish)
-
-    return _Candidate(run, rough.evaluation, on_all_data)
-
-
-def _finish(
-    problem: Problem, found: Learned, searched: Point, rng: np.random.Generator, record: Record
-) -> Finished:
-    """Under the learned kernel, unless the model is plainly wrong and that kernel misleads."""
-    evaluation, _, suspects, blur = found.sharpened
-    choice: Choice
-    if (blur or found.pvalue <= LEAST_PVALUE) and not _agrees_with_wide(evaluation, rng):
-        screen = Sampler(problem.near(searched), rng).at(searched, derivatives=False).screen()
-        choice, (_, suspects) = _WIDE, credible_suspects(screen, problem.data, _GROSS)
-        kept = problem.on(problem.data.without(*suspects))
-        descent = given_kernel.descend(kept, _WIDE, searched, rng, record)
-        point, diagnostics = given_kernel.finish(descent, rng, record)
-    else:
-        point, diagnostics = newton.finish(evaluation.focused(), record, None, rng)
-        choice = LearnedChoice(scatter_at(point, len(problem.data.outputs)), blur)
-    diagnostics = diagnostics.restricted(searched.size)
-    diagnostics.wrong_values, diagnostics.outliers = suspects
-    diagnostics.pvalue = found.pvalue
-    return choice, searched.moved(point.free[: searched.size]), diagnostics
-
-
-def _agrees_with_wide(learned: Evaluation, rng: np.random.Generator) -> bool:
-    """Whether the wide kernel would leave this estimate alone, as it does if the model is right.
-
-    Under a wrong model, a learned kernel may trade the main features of the data for the faintest.
-    """
-    problem, point = learned.objective.problem, learned.point
-    wide = _WIDE.objective(problem, point, rng).evaluate(problem.final_draws(rng), point)
-    gain = gauss_newton(wide).step(wide.gradient, 1.0, 1e-10)[1]
-    with_simulation = 1 + wide.objective.individuals / FINAL_DRAWS
-    return gain < _DISAGREEMENT * wide.resolution * with_simulation
+    size = found[0][0].start.size
+    return [found[i] for i in rank([outcome.evaluation for _, outcome in found], size)]

@@ -13,9 +13,11 @@ import numpy as np
 from ..errors import SolverError
 from ..method import Record
 from ..objective import (
+    LEAST_PVALUE,
     LearnedEvaluation,
     Problem,
     Sampler,
+    Suspects,
     factor_of,
     first_sizes,
     pvalue,
@@ -27,12 +29,18 @@ from ..uncertainty import REJECTED
 from .sharpening import Sharpened, sharpen
 
 _IN_DOUBT = 0.05  # the p-value below which scatter is tried
+_MENDS = 5  # times, by which scatter must raise the p-value
 _OWN_NOISE = 0.03  # scatter is the model's own if its parameters mimic all but this share of it
 _VAGUE = 0.25  # an error of log scatter, beyond which its variance is within two errors of 0
 
 
 class Learned(NamedTuple):
-    sharpened: Sharpened
+    """What `Sharpened` has, with the `pvalue` of its test of fit."""
+
+    evaluation: LearnedEvaluation
+    point: Point
+    suspects: Suspects
+    blur: float
     pvalue: float
 
 
@@ -51,44 +59,44 @@ def learn_roughly(
 
 
 def learn(
-    problem: Problem, small: Problem, rough: Sharpened, rng: np.random.Generator, record: Record
+    problem: Problem, small: Problem, point: Point, rng: np.random.Generator, record: Record
 ) -> Learned:
-    """On all of the data, from the `rough` estimate; with added scatter if that mends a misfit."""
-    found = _on_all_data(problem, rough.point, rng, record)
-    if found.sharpened.blur or found.pvalue < _IN_DOUBT:
-        with suppress(SolverError):
-            point, sizes = _needed_scatter(small, found.sharpened.evaluation, rng, record)
-            if sizes.any():
-                other = _on_all_data(*with_scatter(problem, point, sizes), rng, record)
-                if other.pvalue > REJECTED or other.sharpened.blur < found.sharpened.blur:
-                    return other
+    """On all of the data, from a rough estimate; with added scatter if that mends a misfit."""
+    found = _tested(sharpen(problem, point, rng, record), rng)
+    if not found.blur and found.pvalue > _IN_DOUBT:
+        return found
+    with suppress(SolverError):
+        rough, sizes = _needed_scatter(small, found.evaluation, rng, record)
+        if rough and (rough.blur < found.blur or _tested(rough, rng).pvalue > LEAST_PVALUE):
+            start = point.moved(rough.point.free[: point.size])
+            other = _tested(sharpen(*with_scatter(problem, start, sizes), rng, record), rng)
+            if other.blur < found.blur or other.pvalue > max(REJECTED, _MENDS * found.pvalue):
+                return other
     return found
 
 
-def _on_all_data(
-    problem: Problem, point: Point, rng: np.random.Generator, record: Record
-) -> Learned:
-    found = sharpen(problem, point, rng, record)
-    return Learned(found, pvalue(found.evaluation, rng))
+def _tested(found: Sharpened, rng: np.random.Generator) -> Learned:
+    return Learned(*found, pvalue(found.evaluation, rng))
 
 
 def _needed_scatter(
     problem: Problem, without: LearnedEvaluation, rng: np.random.Generator, record: Record
-) -> tuple[Point, np.ndarray]:
-    """The user's parameters, and the sizes of the scatter that the data show beyond the model's."""
+) -> tuple[Sharpened | None, np.ndarray]:
+    """A rough fit with the scatter that the data show beyond the model's, if any; and its sizes."""
     point, sizes = without.point, first_sizes(without.objective)
     extended, start = with_scatter(problem, point, sizes)
     metric = Sampler(extended, rng).at(start).evaluation(0.0).metric(unbiased=True)
     sizes = sizes * (_unexplained(metric, point.size) > _OWN_NOISE)[factor_of(sizes)]
     while sizes.any():
-        found, end, *_ = sharpen(*with_scatter(problem, point, sizes), rng, record, rough=True)
-        point, sizes = point.moved(end.free[: point.size]), scatter_at(end, sizes.shape[1])
-        errors = np.where(sizes > 0, _log_errors(found)[point.size :][factor_of(sizes)], 0.0)
+        found = sharpen(*with_scatter(problem, point, sizes), rng, record, rough=True)
+        point = point.moved(found.point.free[: point.size])
+        sizes = scatter_at(found.point, sizes.shape[1])
+        errors = _log_errors(found.evaluation)[point.size :][factor_of(sizes)] * (sizes > 0)
         if not (errors > _VAGUE).any():
-            break
+            return found, sizes
         # The two kinds can stand in for each other, so an output loses only the vaguer at a time.
         sizes = sizes * ~((errors > _VAGUE) & (errors == errors.max(0)))
-    return point, sizes
+    return None, sizes
 
 
 def _unexplained(metric: np.ndarray, size: int) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The last steps to the minimum, by Newton's method on the objective's own Hessian."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from ..errors import SolverError
@@ -51,9 +53,14 @@ def finish(
     if isinstance(evaluation, LearnedEvaluation) and not long.any():
         local, step = with_more_draws(local, evaluation, rng)
     diagnostics = with_intervals(local, _CONVERGED, plateau, fewer)
-    if diagnostics.converged and not long.any():
-        return evaluation.point.moved(evaluation.free + step), diagnostics
-    return evaluation.point, diagnostics
+    if not diagnostics.converged or long.any():
+        return evaluation.point, diagnostics
+    if diagnostics.null_space.size:  # it turns as the point moves, and must hold at the estimate
+        with suppress(SolverError):
+            diagnostics.null_space = linearise(
+                evaluation.at(evaluation.free + step), held
+            ).null_space
+    return evaluation.point.moved(evaluation.free + step), diagnostics
 
 
 def _hessian(local: Linearisation) -> Curvature:

@@ -64,11 +64,11 @@ def rank(minima: Sequence[Evaluation], size: int) -> list[int]:
     return [chosen, *(i for i in others if advantage(chosen, i) < _RULED_OUT)]
 
 
-def beyond_intervals(rivals: list[np.ndarray], point: Point, found: Diagnostics) -> np.ndarray:
+def beyond_intervals(rivals: list[Evaluation], point: Point, found: Diagnostics) -> np.ndarray:
     """The `rivals` that differ in a parameter which looks well determined."""
     if not found.covariance.size:
         return np.empty((0, point.size))
-    gaps = np.reshape(rivals, (-1, point.size)) - point.free
+    gaps = np.reshape([each.free[: point.size] for each in rivals], (-1, point.size)) - point.free
     differs = (abs(gaps) > _BEYOND * found.errors) & found.identifiable & ~found.held
     return point.free + gaps[differs.any(1)]
 

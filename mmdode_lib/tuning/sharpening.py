@@ -16,7 +16,7 @@ from ..parameters import Point
 from .plateaus import off_plateaus
 from .trust_region import TrustRegion
 
-_MOST_ROUNDS = 12
+_MOST_ROUNDS, _PATIENCE = 12, 4  # in all, and since the round that had least left to gain
 _DESCENT = TrustRegion(tolerance=0.3, steps=5, shrinkage=0.2)
 _BLURS = [0.0, *(2e-3 * 2.0 ** np.arange(30))]  # in units of each column's spread
 _OVERLAP = 0.25  # the least share of the individuals who must look like usual simulations
@@ -52,6 +52,7 @@ def sharpen(
     """A `rough` estimate takes fewer simulations, and stops sooner."""
     kept = whole = Sampler(problem.near(point), rng, rough, gentle)
     suspects, most_outliers = Suspects.none(), 0.0 if keep_individuals else _MOST_OUTLIERS
+    gains: list[float] = []
     for left in reversed(range(_MOST_ROUNDS)):
         sample = whole.at(point, derivatives=kept is whole)
         screen, before = sample.screen(), suspects
@@ -65,25 +66,28 @@ def sharpen(
                 continue  # without these, less blur may do
             sample = kept.at(point, sample.knees)
         record(evaluation := sample.evaluation(blur))
-        point, stays = _step(evaluation, record, rough)
-        if stays:
+        point, gain = _step(evaluation, record, rough)
+        gains.append(gain)
+        # Under a wrong model, each new kernel may send the estimate somewhere else.
+        if not gain or np.argmin(gains) + _PATIENCE < len(gains):
             break
     return Sharpened(evaluation, point, suspects, blur)
 
 
-def _step(evaluation: LearnedEvaluation, record: Record, rough: bool) -> tuple[Point, bool]:
-    """The next point, and whether it is so near that a kernel learned there would be no better."""
+def _step(evaluation: LearnedEvaluation, record: Record, rough: bool) -> tuple[Point, float]:
+    """The next point, and the gain in MMD²: 0 if a kernel learned there would be no better."""
     curvature, count = _DESCENT.curvature(evaluation), evaluation.objective.individuals
     beyond = off_plateaus(_DESCENT, evaluation, curvature)
     if beyond.value < evaluation.value - evaluation.resolution:
-        return beyond.point, False
+        return beyond.point, evaluation.value - beyond.value
     enough = max(_STAYS * np.sqrt(count), rough * _STAYS_ROUGHLY * count) * evaluation.resolution
     step, gain = curvature.step(evaluation.gradient, _DESCENT.longest, _DESCENT.damping)
     if gain < enough and abs(step / curvature.units).max() < _SHORT:
-        return evaluation.point.moved(evaluation.free + step), True
+        return evaluation.point.moved(evaluation.free + step), 0.0
     first, tolerance = evaluation.focused(), min(enough / 4, gain / 10) / evaluation.resolution
     last = _DESCENT._replace(tolerance=tolerance).descend(first, record).evaluation
-    return last.point, first.value - last.value < evaluation.resolution
+    gain = first.value - last.value
+    return last.point, gain * (gain > evaluation.resolution)
 
 
 def credible_suspects(

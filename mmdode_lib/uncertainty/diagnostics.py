@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..errors import SolverError
-from ..objective import Evaluation, Suspects, distance_from_data
+from ..objective import Evaluation, LearnedEvaluation, Suspects, distance_from_data
 
 PLAIN_MISFIT = 5  # times its sampling noise, beyond which MMD² says that the model is wrong
 REJECTED = 0.01  # the p-value at which the test of fit says so
-_FAR = 2.0  # times the distance between two rows of the data
+FAR = 2.0  # times the distance between two rows of the data
 _IN_NULL_SPACE = 1e-4  # less of a parameter than this is rounding
 
 
@@ -43,8 +43,8 @@ class Diagnostics:
     @classmethod
     def of_fit(cls, evaluation: Evaluation, converged: bool, reason: str) -> Diagnostics:
         """Without intervals. It overrules `converged` if the model is far from the data."""
-        distance = 1.0 if evaluation.overlaps else distance_from_data(evaluation.simulated)
-        if distance > _FAR:
+        is_tested = isinstance(evaluation, LearnedEvaluation)  # and its p-value says more
+        if not is_tested and (distance := distance_from_data(evaluation.simulated)) > FAR:
             converged = False
             reason = (
                 f"the model does not come near the data: it stays {distance:.3g} times as far from "

@@ -78,9 +78,8 @@ def _station(
     """The score test's z, or half of the z that the rise of MMD² suggests if that is larger."""
     hessian_row = (here.at(here.free + _NUDGE * along).gradient - here.gradient) / _NUDGE
     tangent = along - capped(inverse @ hessian_row, 4.0)
-    sampling, simulation, _ = here.variances
     slope = tangent @ here.gradient
-    score = sign * slope / np.sqrt(tangent @ (sampling + simulation) @ tangent)
+    score = sign * slope / np.sqrt(here.slope_variance(tangent, origin))
     rise = here.value - origin.value - here.gradient @ inverse @ here.gradient / 2
     z = np.fmax(score, np.sqrt(max(rise, 0) / origin.resolution) / 2)
     return _Station(here.free - capped(inverse @ here.gradient, 1.0), tangent, abs(slope), z)

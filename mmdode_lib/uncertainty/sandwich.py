@@ -7,9 +7,10 @@ independent scrambles of the simulations.
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from ..objective import Draws, Evaluation, Variances
-from .diagnostics import Diagnostics
+from .diagnostics import REJECTED, Diagnostics
 from .profiles import LEVELS, TO_THE_BOUND, profile
 from .solver_check import gradient_error
 
@@ -73,6 +74,15 @@ def linearise(evaluation: Evaluation, held: np.ndarray) -> Linearisation:
     root = _inverse_root(evaluation, basis * units[:, None], units)
     variances, gradient = evaluation.variances, evaluation.gradient
     return Linearisation(evaluation, held, null_space, units, root, variances, gradient)
+
+
+def rejects_gradient(evaluation: Evaluation) -> bool:
+    """Whether the point is too far from the minimum for chance: a score test, gᵀ(S + V)⁻¹g ~ χ²."""
+    noise = evaluation.variances.sampling + evaluation.variances.simulation
+    spread = np.sqrt(np.diag(noise)) + 1e-150
+    z = evaluation.gradient / spread
+    inverse = np.linalg.pinv(noise / spread / spread[:, None], _COLLINEAR, hermitian=True)
+    return bool(special.chdtrc(len(z), z @ inverse @ z) < REJECTED)
 
 
 def with_intervals(

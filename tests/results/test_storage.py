@@ -79,7 +79,9 @@ def test_a_trough_stays_one_and_an_older_sample_stays_after_its_dose(tmp_path):
 
     members = dict(np.load(tmp_path / "fit.npz"))
     del members["data.before"]
-    members["header"] = json.dumps(json.loads(members["header"].item()) | {"mmdode": 2})
+    members["header"] = json.dumps(
+        json.loads(members["header"].item()) | {"mmdode": 2, "lens.ridge": np.inf}
+    )
     np.savez(tmp_path / "old.npz", **members)
     frame = md.load(tmp_path / "old.npz", model).data.to_frame()
     assert frame["y"].notna().tolist()[:3] == [0, 0, 1]

@@ -6,7 +6,7 @@ means under their own design are known from the simulations. Hₖ is Hermite's p
 | symptom | shows an error in |
 | --- | --- |
 | H₁ to H₄ of each pool's sum, given the earlier pools | level, spread, skew and tails |
-| H₂ to H₄ along the direction in which each parameter moves the mean | the law of an effect, such as a second kind of individual |
+| H₂ to H₄ along each parameter's move of the mean | the law of an effect, such as a second kind of individual |
 | each pool's squared residuals, given all the other values | the noise |
 
 Under a normal law, each keeps its mean when individuals drop out because of their earlier values.

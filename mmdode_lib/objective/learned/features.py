@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .normal import NormalLaw
+from .normal import NormalLaw, tolerance
 
 _EDGE = 2.0  # times the squared radius that holds 99% of the simulations
 _TAPER_POWER = 4  # so that it is flat within the population, where it would cost precision
@@ -53,7 +53,7 @@ class Features(NamedTuple):
     edge: np.ndarray  # (groups, 1)
 
     @classmethod
-    def learned(cls, law: NormalLaw, x: np.ndarray, dx: np.ndarray) -> Features:
+    def learned(cls, law: NormalLaw, x: np.ndarray, dx: np.ndarray, individuals: int) -> Features:
         """From simulations `x` and their derivatives `dx` in the parameters."""
         count, n = x.shape[:2]
         law = law.including(dx.mean(1))
@@ -63,7 +63,11 @@ class Features(NamedTuple):
         moves = (moves + moves.swapaxes(2, 3)).reshape(count, -1, axes**2)
         quadratic = _orthonormal(moves)[:, :, : axes * (axes + 1) // 2].swapaxes(1, 2)
         leading, factors, bumps = _budget(n, axes)
-        edge = _EDGE * np.quantile(np.vecdot(x, law.times_precision(x)), 0.99, 1, keepdims=True)
+        edge = (
+            _EDGE
+            * tolerance(individuals)
+            * np.quantile(np.vecdot(x, law.times_precision(x)), 0.99, 1, keepdims=True)
+        )
         return cls(
             law,
             mean_moves,

@@ -22,6 +22,7 @@ _LEAST_BLUR = 1e-3  # of a column's spread: no real measurement follows a model 
 _SOLVER_ERROR = 3e-6  # relative, with a margin
 _NARROWEST = 0.1  # of its output's usual spread: the least that a column's spread counts as
 _SIMULATIONS_PER_AXIS, _MOST_AXES = 16, 96  # weaker axes are mostly noise, and share one variance
+_SMALL_SAMPLE = 24  # individuals, at which the `tolerance` is 2
 _FARTHEST = 1e20  # of a coordinate, so that high powers of a radius are finite
 
 
@@ -123,6 +124,14 @@ class NormalLaw(NamedTuple):
         """P = A diag(along) Aᵀ + across · I."""
         across = 1 / (self.rest + self.extra**2)[:, None, None]
         return 1 / (self.variances + self.extra**2)[:, None] - across, across
+
+
+def tolerance(individuals: int) -> float:
+    """How many times farther, squared, a row may lie because the law was fitted to so few.
+
+    Without it, a small sample could shed its tails and shrink to its core.
+    """
+    return 1 + _SMALL_SAMPLE / individuals
 
 
 def normal_laws(

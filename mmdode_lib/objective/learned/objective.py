@@ -48,13 +48,12 @@ class LearnedKernel(NamedTuple):
     trace: np.ndarray  # (groups,): the sum of the whitened features' variances
 
     @classmethod
-    def learned(cls, law: NormalLaw, x: np.ndarray, dx: np.ndarray) -> LearnedKernel:
+    def of(cls, features: Features, x: np.ndarray) -> LearnedKernel:
         """Σ = E w²(f − μ)(f − μ)ᵀ / E w, for the taper w.
 
         Estimated from n simulations, a covariance of m features is off by about m/n. That is the
         ridge λ. The normal law's features are nearly uncorrelated, and get only its square.
         """
-        features = Features.learned(law, x, dx)
         w, f, *_ = features.of(x)
         centre = w[:, None] @ f / w.sum(1)[:, None, None]
         terms = w[:, :, None] * (f - centre)
@@ -98,7 +97,9 @@ class LearnedObjective(Objective):
             if blur.max() > _SLIGHT:
                 law = law.blurred(law.sharp(law.rounding.apply(y)), blur)
                 dx = _changes(pilot, i, law, y)
-            kernels.append(LearnedKernel.learned(law, law.measured(y, rng), dx))
+            x = law.measured(y, rng)
+            features = Features.learned(law, x, dx, len(pilot.problem.data))
+            kernels.append(LearnedKernel.of(features, x))
         return cls(draws, kernels)
 
     def with_groups(self, groups: list[PaddedGroups]) -> Self:
@@ -253,10 +254,6 @@ class LearnedEvaluation(Evaluation):
         features = max(kernel.trace.max() for kernel in self.objective.kernels)
         return 2 * np.sqrt(features) / self.simulated.counts[0]
 
-    @property
-    def overlaps(self) -> bool:
-        return not self.objective.kernels[0].features.law.extra
-
     def scores(self, index: int, rows: Rows) -> np.ndarray:
         """w Dᵀ(f − μ), the learned score of the `rows`, as (groups, rows, parameters)."""
         kernel, (mean, changes) = self.objective.kernels[index], self._means[index]
@@ -275,25 +272,32 @@ class LearnedEvaluation(Evaluation):
         return found
 
     @cached_property
-    def variances(self) -> Variances:
-        """The scores' variance is the model's in a small sample, and the data's in a large one.
-
-        A few individuals say little about it, while many show it even if the model is wrong.
-        """
-        objective, total = self.objective, self.objective.individuals
-        in_model, in_data = np.zeros((2, len(self.free), len(self.free)))
-        for i, (size, (_, scores)) in enumerate(
-            zip(objective.sizes, self.simulated_scores, strict=True)
-        ):
-            in_model += _weighted_squares(scores, size[:, None] / scores.shape[1])
-            counts, rows = next(objective.blocks(i))
-            weights = counts * (size / counts.sum(1).clip(1))[:, None]
-            in_data += _weighted_squares(self.scores(i, rows) + self.gradient / 2, weights)
-        trust = total / (total + _TRUSTED)
-        sampling = 4 * (trust * in_data + (1 - trust) * in_model) / total**2
+    def _expected(self) -> Variances:
+        """What the variances would be if the model were right at this point."""
+        total, squares = self.objective.individuals, np.zeros((len(self.free),) * 2)
+        for size, (_, scores) in zip(self.objective.sizes, self.simulated_scores, strict=True):
+            squares += _weighted_squares(scores, size[:, None] / scores.shape[1])
         influences = self._influences(self.simulated_scores)
-        simulation, freedom = simulation_variance(objective.problem, influences)
-        return Variances(sampling, simulation, np.array([total - 1, freedom]))
+        simulation, freedom = simulation_variance(self.objective.problem, influences)
+        return Variances(4 * squares / total**2, simulation, np.array([total - 1, freedom]))
+
+    @cached_property
+    def variances(self) -> Variances:
+        total, squares = self.objective.individuals, np.zeros((len(self.free),) * 2)
+        for i, size in enumerate(self.objective.sizes):
+            counts, rows = next(self.objective.blocks(i))
+            weights = counts * (size / counts.sum(1).clip(1))[:, None]
+            squares += _weighted_squares(self.scores(i, rows) + self.gradient / 2, weights)
+        sampling = _credible_variance(self._expected.sampling, 4 * squares / total**2, total)
+        return self._expected._replace(sampling=sampling)
+
+    def slope_variance(self, direction: np.ndarray, estimate: Self) -> float:
+        """Rao's: the model's own, but as much larger as the data's is at the estimate."""
+        here, simulation, shown, expected = (
+            direction @ matrix @ direction
+            for matrix in (*self._expected[:2], estimate.variances[0], estimate._expected[0])
+        )
+        return float(here * np.fmax(shown / expected, 1) + simulation)
 
     def gradient_on(self, simulated: Simulated, rng: np.random.Generator) -> FreshGradient:
         """The gradient with μ from other simulations, which need no derivative, and D from these."""
@@ -355,6 +359,27 @@ def _halves(kernel: LearnedKernel, x: np.ndarray, dx: np.ndarray) -> _ModelMeans
         means.append(kernel.whitened(mean))
         changes.append(change @ kernel.whitening)
     return _ModelMeans(np.array(means), np.array(changes))
+
+
+def _credible_variance(
+    expected: np.ndarray, observed: np.ndarray, individuals: float
+) -> np.ndarray:
+    """Between the scores' variance in the model and that in the data.
+
+    A few individuals say little about it, while many show it even if the model is wrong. Whatever
+    exceeds chance counts in full: by Marchenko and Pastur, chance gives ratios up to (1 + √(p/N))².
+    """
+    spread = np.sqrt(np.diag(expected)) + 1e-150
+    values, vectors = np.linalg.eigh(expected / spread / spread[:, None])
+    lengths = np.sqrt(values.clip(1e-14))
+    root, inverse = spread[:, None] * vectors * lengths, vectors / lengths / spread[:, None]
+    ratios, axes = np.linalg.eigh(inverse.T @ observed @ inverse)
+    trust, by_chance = (
+        individuals / (individuals + _TRUSTED),
+        (1 + np.sqrt(len(root) / individuals)) ** 2,
+    )
+    ratios = np.maximum(1 + trust * (ratios - 1), 1 + ratios - by_chance)
+    return (root @ axes * ratios) @ (root @ axes).T
 
 
 def _weighted_squares(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:

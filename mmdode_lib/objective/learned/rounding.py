@@ -11,7 +11,7 @@ from ..problem import Problem
 
 _MOST_DIGITS = 6  # finer rounding is below the solver's own error
 _FLOAT32 = 2e-7  # relative: a rounded number may have passed through single precision
-_ENOUGH_VALUES = 8  # distinct ones, which share a divisor by chance once in 250 data sets
+_ENOUGH_VALUES = 8  # so many share a divisor by chance once in 250 data sets
 _SAMPLE = 2048  # values of an output that are looked at
 
 
@@ -48,9 +48,10 @@ def rounding_of(problem: Problem) -> Rounding:
     found = []
     for column in problem.data.values.T:
         sizes = abs(column[np.isfinite(column) & (column != 0)])
+        can_tell = len(sizes) >= _ENOUGH_VALUES
         sizes = np.unique(sizes[:: 1 + len(sizes) // _SAMPLE])
-        step, digits = (_step(sizes), _digits(sizes)) if len(sizes) else (0.0, np.inf)
-        is_coarser = len(sizes) and _last_digit(sizes.max(), digits) > 1.5 * step
+        step, digits = (_step(sizes), _digits(sizes)) if can_tell else (0.0, np.inf)
+        is_coarser = can_tell and _last_digit(sizes.max(), digits) > 1.5 * step
         found.append((step, digits if is_coarser else np.inf))
     return Rounding(*np.transpose(found))
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...data.groups import PaddedGroups
 from ..problem import Problem
-from .normal import NormalLaw
+from .normal import NormalLaw, tolerance
 
 _FALSE_DISCOVERIES = 0.01
 _TRIMMED = 0.1  # over √N: the most of a true population to cut off, which biases it by 0.2 errors
@@ -96,7 +96,7 @@ class Screen:
         index = weights @ np.log((null / start).clip(1)) / (_TAIL * total)
         ranks = np.arange(1, 1 + total)
         chances = np.minimum(_FALSE_DISCOVERIES * ranks / total, _TRIMMED / np.sqrt(total))
-        limits = start * (_TAIL / chances) ** index
+        limits = start * (_TAIL / chances) ** index * np.sqrt(tolerance(total))
         data = [each[g.counts > 0] for g, each in zip(all_groups, observed, strict=True)]
         beyond = np.flatnonzero(np.sort(np.concatenate(data))[::-1] > limits)
         return float(limits[beyond.max(initial=0)])
