@@ -26,9 +26,11 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.calls
+	$(BIN)/python -m benchmarks.trials
 
 studies: .venv/installed
 	$(BIN)/python -m benchmarks.thesis
+	$(BIN)/python -m benchmarks.zoo
 	$(BIN)/python -m benchmarks.inference
 	$(BIN)/python -m benchmarks.open_problems
 

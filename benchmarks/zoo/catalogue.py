@@ -19,6 +19,20 @@ def _noiseless_decay(noise: float) -> Study:
     return Study(partial(exponential, noise=noise, noisy_model=False), 300)
 
 
+def second_kind(share: float = 0.2) -> Study:
+    """A `share` of the individuals have half the rate, and the model does not know."""
+
+    def kind() -> kinds.Kind:
+        usual = exponential(spreads=(0.2, 0.2))
+
+        def sample(rng: np.random.Generator, t: np.ndarray) -> np.ndarray:
+            return usual.sample(rng, np.where(rng.random((len(t), 1)) < share, t / 2, t))
+
+        return usual._replace(sample=sample)
+
+    return Study(kind, 500)
+
+
 UNTIDY = {
     "no noise, 3 decimals": Study(kinds.schnakenberg, 1000, changes=(decimals(3),)),
     "no noise, 2 decimals": Study(kinds.schnakenberg, 1000, changes=(decimals(2),)),

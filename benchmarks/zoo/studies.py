@@ -1,6 +1,5 @@
 """A kind of model under a design, with some untidiness; and many fits to such data."""
 
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -88,7 +87,7 @@ class Study(NamedTuple):
 
     def outcome(self, seed: int) -> pd.DataFrame:
         """One row for each parameter. An interval without an upper end counts as a miss."""
-        began, summary = time.perf_counter(), (fit := self.fit(seed)).summary()
+        summary = (fit := self.fit(seed)).summary()
         table, truth = summary.table, pd.Series(self.kind().truth)
         return pd.DataFrame(
             {
@@ -100,23 +99,25 @@ class Study(NamedTuple):
                 "clean": summary.headline.startswith("Converged") and not summary.remarks,
                 "converged": fit.converged,
                 "pvalue": fit.pvalue,
-                "seconds": time.perf_counter() - began,
             }
-        )
+        ).rename_axis("parameter")
 
     def outcomes(self, count: int) -> pd.DataFrame:
         return pd.concat(each(self.outcome, count))
 
 
 def tally(outcomes: pd.DataFrame) -> dict[str, Any]:
-    by_fit, by_parameter = outcomes.groupby("seed"), outcomes.groupby(level=0)
+    """Of one problem, or of several that the index's level "problem" tells apart."""
+    table = outcomes.reset_index()
+    fit = [name for name in ("problem", "seed") if name in table]
+    by_fit, by_parameter = table.groupby(fit).first(), table.groupby([*fit[:-1], "parameter"])
+    far_off = table[table.clean & (abs(table.z) > FAR)]
     return {
         "coverage": outcomes.covered.mean(),
         "least": by_parameter.covered.mean().min(),
         "RMS z": float(np.sqrt((outcomes.z**2).mean())),
-        "converged": outcomes.converged.mean(),
-        "clean": outcomes.clean.mean(),
-        "clean but far off": int(outcomes[outcomes.clean & (abs(outcomes.z) > FAR)].seed.nunique()),
-        "p ≤ 0.05": (outcomes.pvalue <= 0.05).mean(),
-        "seconds": by_fit.seconds.first().median(),
+        "converged": by_fit.converged.mean(),
+        "clean": by_fit.clean.mean(),
+        "clean but far off": far_off.groupby(fit).ngroups,
+        "p ≤ 0.05": (by_fit.pvalue <= 0.05).mean(),
     }

@@ -47,12 +47,16 @@ class Learned(NamedTuple):
 def learn_roughly(
     small: Problem, point: Point, rng: np.random.Generator, record: Record
 ) -> Sharpened:
-    """On a `small` part of the data, and without setting individuals aside if the model allows."""
-    from_afar = partial(sharpen, small, point, rng, record, rough=True, gentle=True)
-    found = from_afar()
-    if len(found.suspects.individuals) > 1:
+    """On a `small` part of the data, and without setting individuals aside if the model allows.
+
+    A search hardly feels a minority, and may have moved its parameters the wrong way. So the trial
+    with everybody also sets out from the user's start.
+    """
+    from_afar = partial(sharpen, small, rng=rng, record=record, rough=True, gentle=True)
+    found = from_afar(point)
+    for start in (point, small.start) if len(found.suspects.individuals) > 1 else ():
         with suppress(SolverError):
-            inclusive = from_afar(keep_individuals=True)
+            inclusive = from_afar(start, keep_individuals=True)
             if not inclusive.blur and pvalue(inclusive.evaluation, rng) > REJECTED:
                 return inclusive
     return found
