@@ -25,18 +25,16 @@ def with_more_draws(
     if _is_enough(local):
         return local, step
     problem, simulated = evaluation.objective.problem, evaluation.simulated
-    growth = 2 ** int(
-        np.log2(np.clip(_wanted_growth(local), 1, max(1, _BATCH // simulated.values)))
-    )
+    largest = max(1, _BATCH // simulated.values)
+    growth = 2 ** int(np.log2(np.clip(_wanted_growth(local), 1, largest)))
     n, fewest = (growth * each for each in simulated.draws.size)
     allowed = _MOST_PER_INDIVIDUAL * len(problem.data) // (growth * sum(simulated.counts))
     steps, variances, freedom = [], [], 0.0
     for _ in range(max(_FEWEST_BATCHES, allowed)):
         point = evaluation.point.moved(evaluation.free + step)
         try:
-            fresh = evaluation.gradient_on(
-                problem.draw(n, rng, SCRAMBLES, fewest=fewest).simulate(point), rng
-            )
+            batch = problem.draw(n, rng, SCRAMBLES, fewest=fewest).simulate(point)
+            fresh = evaluation.gradient_on(batch, rng)
         except SolverError:  # so many draws may hold a rare one that the model cannot solve
             break
         steps.append(step - inverse @ fresh.gradient)

@@ -57,9 +57,8 @@ def finish(
         return evaluation.point, diagnostics
     if diagnostics.null_space.size:  # it turns as the point moves, and must hold at the estimate
         with suppress(SolverError):
-            diagnostics.null_space = linearise(
-                evaluation.at(evaluation.free + step), held
-            ).null_space
+            moved = evaluation.at(evaluation.free + step)
+            diagnostics.null_space = linearise(moved, held).null_space
     return evaluation.point.moved(evaluation.free + step), diagnostics
 
 

@@ -4,8 +4,8 @@ It is no model of the data. It only says where to look: which directions vary, h
 lies, and what its other values predict for one of them.
 
 Rows y become x = (asinh(y/knee) − centre) · scale + blur · ε, with uniform noise ε of variance 1.
-Data and simulations are blurred alike, so the blur costs precision but causes no bias. Shapes are (groups,
-rows, columns) unless stated.
+Data and simulations are blurred alike, so blur costs precision but causes no bias. Shapes are
+(groups, rows, columns) unless stated.
 """
 
 from __future__ import annotations
@@ -112,13 +112,14 @@ class NormalLaw(NamedTuple):
             scale=self.scale * shrink, least_blur=least, axes=axes, variances=variances, rest=rest
         )
 
-    def part(self, chosen: np.ndarray) -> NormalLaw:
-        """The laws of the `chosen` groups."""
-        rounding = Rounding(*(each[chosen] for each in self.rounding))
-        arrays = self.knee, self.centre, self.scale, self.least_blur, self.axes, self.variances
-        knee, centre, scale, blur, axes, variances = (each[chosen] for each in arrays)
-        rest = self.rest[chosen]
-        return NormalLaw(rounding, knee, centre, scale, blur, axes, variances, rest, self.extra)
+    def precision_columns(self, group: np.ndarray, column: np.ndarray) -> np.ndarray:
+        """(pairs, columns): the `column` of P in each `group`."""
+        along, across = self._precisions()
+        found = np.empty((len(group), self.axes.shape[1]))
+        for g in np.unique(group):
+            found[group == g] = self.axes[g, column[group == g]] * along[g] @ self.axes[g].T
+        found[np.arange(len(group)), column] += across[group, 0, 0]
+        return found
 
     def _precisions(self) -> tuple[np.ndarray, np.ndarray]:
         """P = A diag(along) Aᵀ + across · I."""

@@ -19,10 +19,7 @@ _IN_ALL = 4096  # simulations, unless there are many groups
 _FOR_EACH, _FEWEST = 256, 128  # for a small group
 _MOST_NUMBERS = 2**24  # in their Jacobians, beyond which groups get fewer
 _SLACK = 30  # times the solver's tolerance, for simulations that only steer
-_PILOT_SEED = [
-    0,
-    1,
-]  # any would do. With one for all fits, a user's seed does not change the kernel
+_PILOT_SEED = 2**64  # any would do: with one for all fits, no user's seed changes the kernel
 _CALMING = 0.1, 0.4  # blurs that are tried against a noisy D
 _NOTICEABLE = 0.1  # of information in one individual; a spread has up to 2
 _ROUGH = 4  # times fewer, while the estimate is still far

@@ -7,6 +7,7 @@ Benjamini and Hochberg's (1995) rule keeps false discoveries rare.
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -142,26 +143,30 @@ def _peel(
     the last one beyond the `limit` are wrong (Rosner, 1983).
     """
     wrong, squared = np.zeros(groups.rows.shape, bool), residuals.squared.copy()
-    for group, row in np.argwhere((residuals.largest() > limit**2) & (groups.counts > 0)):
-        own, width = law.part(group[None]), residuals.width[group, 0]
-        product, diagonal = residuals.times_precision[group, row], residuals.diagonal[group, 0]
-        rest, columns = squared[group, row], np.empty((0, len(product)))
-        taken: list[int] = []
-        while len(taken) < min(np.ceil(_MOST_WRONG * width), width - 1):
-            sizes = product**2 / diagonal
-            if sizes[worst := sizes.argmax()] <= limit**2:
-                break
-            # Leaving a value out takes one rank from the precision: P − P eₖ eₖᵀ P / Pₖₖ.
-            column = own.times_precision(np.eye(1, len(product), worst)[None])[0, 0]
-            column = (column - columns[:, worst] @ columns) / np.sqrt(diagonal[worst])
-            product = product - column * product[worst] / np.sqrt(diagonal[worst])
-            rest, columns, taken = (
-                rest - sizes[worst],
-                np.vstack([columns, column]),
-                [*taken, worst],
-            )
-            diagonal = (diagonal - column**2).clip(1e-12)
-            diagonal[taken] = np.inf
-            if _studentised(sizes[worst], rest, width - len(taken)) > limit:
-                wrong[group, row, taken], squared[group, row] = True, rest
+    group, row = np.nonzero((residuals.largest() > limit**2) & (groups.counts > 0))
+    product, diagonal = residuals.times_precision[group, row], residuals.diagonal[group, 0]
+    rest, width = squared[group, row], residuals.width[group, 0]
+    removed = np.empty((len(row), 0, wrong.shape[2]))  # the precision is now P − removedᵀ removed
+    for taken in itertools.count(1):
+        sizes = product**2 / diagonal
+        goes_on = (sizes.max(1) > limit**2) & (taken < width) & (taken - 1 < _MOST_WRONG * width)
+        if not goes_on.any():
+            break
+        state = group, row, product, diagonal, rest, width, removed, sizes
+        group, row, product, diagonal, rest, width, removed, sizes = (a[goes_on] for a in state)
+        each, worst = np.arange(len(row)), sizes.argmax(1)
+        # Leaving value k out takes one rank from the precision: P eₖ eₖᵀ P / Pₖₖ.
+        column = law.precision_columns(group, worst)
+        column -= np.einsum("rt,rtc->rc", removed[each, :, worst], removed)
+        root = np.sqrt(diagonal[each, worst, None])
+        column /= root
+        product -= column * product[each, worst, None] / root
+        rest, diagonal = rest - sizes[each, worst], (diagonal - column**2).clip(1e-12)
+        diagonal[each, worst], removed = np.inf, np.concatenate([removed, column[:, None]], 1)
+        beyond = _studentised(sizes[each, worst], rest, width - taken) > limit
+        where = group[beyond], row[beyond]
+        wrong[where], squared[where] = (
+            np.isinf(diagonal[beyond]) & groups.real[where[0]],
+            rest[beyond],
+        )
     return wrong, _normal_radius(squared, residuals.width - wrong.sum(2))
