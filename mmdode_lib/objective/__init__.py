@@ -18,7 +18,7 @@ from .learned.check import LEAST_PVALUE, pvalue
 from .learned.objective import LearnedEvaluation
 from .learned.roughness import first_rough_time
 from .learned.rounding import rounding_of
-from .learned.sampling import Sampler
+from .learned.sampling import Sampler, wanted_growth
 from .learned.scatter import factor_of, first_sizes, scatter_at, with_scatter
 from .learned.screening import Screen, Suspects
 from .pairwise import FreshDraws, PairwiseEvaluation, PairwiseObjective
@@ -58,5 +58,6 @@ __all__ = [
     "scatter_at",
     "standardised_difference",
     "strata",
+    "wanted_growth",
     "with_scatter",
 ]

@@ -1,8 +1,8 @@
 """The tuning-free method: search under a wide kernel, then finish under a learned one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from ..objective import (
     distance_from_data,
     scatter_at,
 )
-from ..parameters import Point
 from ..uncertainty import FAR, Diagnostics, rejects_gradient
 from . import given_kernel, newton
 from .learning import Learned, learn, learn_roughly
@@ -93,11 +92,9 @@ def _under_learned_kernel(small: Problem, ends: list[Run], request: Request) -> 
     request.progress.latest, is_wrong = run, found.blur or found.pvalue <= LEAST_PVALUE
     if is_wrong and _misleads(found, rng):
         return _for_a_wrong_model(ends, found.pvalue, request)
-    last, for_profiles = (
-        found.evaluation.focused(),
-        found.evaluation.simulated.draws.slackened(_SLACK),
-    )
-    point, diagnostics = newton.finish(last, run.recorder("finish"), for_profiles, rng)
+    for_profiles = Sampler(found.evaluation.objective.problem, rng).draws.slackened(_SLACK)
+    last, record = found.evaluation.focused(), run.recorder("finish")
+    point, diagnostics = newton.finish(last, record, for_profiles, rng)
     if is_wrong and not diagnostics.converged:
         return _for_a_wrong_model(ends, found.pvalue, request)
     size = problem.start.size

@@ -38,6 +38,7 @@ def finish(
         doubtful = np.flatnonzero((long | vague) & ~walked).tolist()
         # Fresh simulations can end the way, unless a profile is to set out from here.
         can_simulate = isinstance(evaluation, LearnedEvaluation) and not (local.weak | held).any()
+        can_simulate = can_simulate and is_straight(evaluation, local.newton_step, local.units)
         is_close = (local.distance < _CLOSE or can_simulate) and not long.any()
         if not left or (is_close and not doubtful):
             break
@@ -60,6 +61,19 @@ def finish(
             moved = evaluation.at(evaluation.free + step)
             diagnostics.null_space = linearise(moved, held).null_space
     return evaluation.point.moved(evaluation.free + step), diagnostics
+
+
+def is_straight(
+    evaluation: Evaluation, step: np.ndarray, units: np.ndarray, allowed: float = 0.0
+) -> bool:
+    """Whether a `step` is so short that it needs no trial.
+
+    A step δ in a log misses by about δ² what it aims at. That must change MMD² by less than what is
+    `allowed`, or than half a standard error does.
+    """
+    miss = step**2 / units
+    harm = abs(miss) @ abs(evaluation.metric()) @ abs(miss)
+    return abs(step / units).max() < _LONG and harm < max(allowed, evaluation.resolution / 4)
 
 
 def _hessian(local: Linearisation) -> Curvature:

@@ -1,5 +1,6 @@
 """Look beyond a plateau. Near a bound, or in the wrong units, no local step can see its end."""
 
+from contextlib import suppress
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ Evaluated = TypeVar("Evaluated", bound=Evaluation)
 _STRIDE, _MOST_STRIDES = 1.5, 12  # in units of a large move
 _GROWTH = 4.0  # of the strides of a `Real` parameter, whose scale may be far off
 _RISE = 0.02  # resolutions, below which a rise is noise
+_MATTERS = 1.0  # resolutions
 _FLAT = 0.1  # resolutions of curvature, below which a parameter may be on a plateau
 
 
@@ -42,13 +44,33 @@ def walk(evaluation: Evaluated, index: int, tolerance: float) -> tuple[Evaluated
     return best, 0.0 if left_it else plateau
 
 
+def _flat(method: TrustRegion, evaluation: Evaluation, curvature: Curvature) -> list[int]:
+    least = (method.shrinkage + _FLAT) * evaluation.resolution
+    return np.flatnonzero(curvature.vectors**2 @ curvature.values < least).tolist()
+
+
 def off_plateaus(method: TrustRegion, evaluation: Evaluated, curvature: Curvature) -> Evaluated:
     """The best point of a walk along each parameter in which the `curvature` is flat."""
-    flat = (
-        curvature.vectors**2 @ curvature.values < (method.shrinkage + _FLAT) * evaluation.resolution
-    )
-    for index in np.flatnonzero(flat).tolist():
+    for index in _flat(method, evaluation, curvature):
         evaluation = walk(evaluation, index, method.tolerance + method.shrinkage)[0]
+    return evaluation
+
+
+def to_plateaus_ends(method: TrustRegion, evaluation: Evaluated) -> Evaluated:
+    """Move each flat parameter back towards its start, until it matters.
+
+    A spread that fewer data could not tell from 0 may have ended there, with other spreads making up
+    for it. No walk along it alone would then gain, and its derivative would be all noise.
+    """
+    start = evaluation.objective.problem.start.free
+    for index in _flat(method, evaluation, method.curvature(evaluation)):
+        along, level = np.eye(len(start))[index], evaluation.value
+        with suppress(SolverError):
+            while abs(evaluation.value - level) < _MATTERS * evaluation.resolution:
+                stride = evaluation.scales[index]
+                if abs(gap := start[index] - evaluation.free[index]) < stride:
+                    break
+                evaluation = evaluation.at(evaluation.free + np.sign(gap) * stride * along)
     return evaluation
 
 

@@ -11,19 +11,21 @@ import numpy as np
 
 from ..data import Data
 from ..method import Record
-from ..objective import LearnedEvaluation, Problem, Sampler, Screen, Suspects
+from ..objective import LearnedEvaluation, Problem, Sampler, Screen, Suspects, wanted_growth
 from ..parameters import Point
-from .plateaus import off_plateaus
+from .newton import is_straight
+from .plateaus import off_plateaus, to_plateaus_ends
 from .trust_region import TrustRegion
 
 _MOST_ROUNDS, _PATIENCE = 12, 4  # in all, and since the round that had least left to gain
-_DESCENT = TrustRegion(tolerance=0.3, steps=5, shrinkage=0.2)
+_DESCENT = TrustRegion(tolerance=0.3, steps=10, shrinkage=0.2)
 _BLURS = [0.0, *(2e-3 * 2.0 ** np.arange(30))]  # in units of each column's spread
 _OVERLAP = 0.25  # the least share of the individuals who must look like usual simulations
+_MANY_MORE = 1.2  # times the suspects: without so many more, less blur may do
 _MOST_OUTLIERS = 0.3  # any more are a sign of a poor model or estimate
 _STAYS = 0.7  # times √N: a gain in N·MMD², whose second-order effects are under a standard error
 _STAYS_ROUGHLY = 0.3  # times N: a gain that moves the population by half of its spread
-_SHORT = 0.25  # a step in units that needs no trial
+_CLOSE = 0.05  # resolutions that the last descents may leave
 _REPLICATES, _FEW_TIMES = 3, 32  # a time is a time point if so many share it, or there are so few
 
 
@@ -49,45 +51,72 @@ def sharpen(
     gentle: bool = False,
     keep_individuals: bool = False,
 ) -> Sharpened:
-    """A `rough` estimate takes fewer simulations, and stops sooner."""
-    kept = whole = Sampler(problem.near(point), rng, rough, gentle)
-    suspects, most_outliers = Suspects.none(), 0.0 if keep_individuals else _MOST_OUTLIERS
+    """A `rough` estimate takes fewer simulations and stops sooner. `gentle` is the `Sampler`'s."""
+    sampler = Sampler(problem.near(point), rng, rough, gentle)
+    rounds = _Rounds(sampler, 0.0 if keep_individuals else _MOST_OUTLIERS)
+    evaluation = rounds.evaluate(point)
+    if not rough:
+        point, growth = to_plateaus_ends(_DESCENT, evaluation).point, wanted_growth(evaluation)
+        if growth > 1 or point is not evaluation.point:
+            evaluation = rounds.evaluate(point, growth)
     gains: list[float] = []
-    for left in reversed(range(_MOST_ROUNDS)):
-        sample = whole.at(point, derivatives=kept is whole)
-        screen, before = sample.screen(), suspects
-        sample = sample if kept is whole else kept.at(point, sample.knees)
-        blur = _overlapping_blur(screen if kept is whole else sample.screen())
-        blur, suspects = credible_suspects(screen, problem.data, blur, most_outliers)
-        if not all(map(np.array_equal, before, suspects)):
-            rest = whole.problem.on(problem.data.without(*suspects))
-            kept = whole if rest is whole.problem else Sampler(rest.near(point), rng, rough)
-            if left and blur and _count(suspects) > 1.2 * _count(before):
-                continue  # without these, less blur may do
-            sample = kept.at(point, sample.knees)
-        record(evaluation := sample.evaluation(blur))
+    while True:
+        record(evaluation)
         point, gain = _step(evaluation, record, rough)
         gains.append(gain)
         # Under a wrong model, each new kernel may send the estimate somewhere else.
-        if not gain or np.argmin(gains) + _PATIENCE < len(gains):
-            break
-    return Sharpened(evaluation, point, suspects, blur)
+        wanders = np.argmin(gains) + _PATIENCE < len(gains)
+        if not gain or wanders or len(gains) == _MOST_ROUNDS:
+            return Sharpened(evaluation, point, rounds.suspects, rounds.blur)
+        evaluation = rounds.evaluate(point)
+
+
+class _Rounds:
+    """The samplers of the `whole` data and of what is `kept`, with the latest blur and suspects."""
+
+    def __init__(self, whole: Sampler, most_outliers: float) -> None:
+        self._whole = self._kept = whole
+        self._most_outliers, self.suspects, self.blur = most_outliers, Suspects.none(), 0.0
+
+    def evaluate(self, point: Point, growth: int = 1) -> LearnedEvaluation:
+        """Screen all of the data anew, and learn a kernel for the rest."""
+        if growth > 1:
+            self._whole = self._whole.grown(growth)
+            self._keep(self.suspects, point)
+        sample = self._whole.at(point, derivatives=self._kept is self._whole)
+        screen, data = sample.screen(), self._whole.problem.data
+        if self._kept is not self._whole:
+            sample = self._kept.at(point, sample.knees)
+        while True:
+            blur, before = _overlapping_blur(sample.screen()), self.suspects
+            self.blur, suspects = credible_suspects(screen, data, blur, self._most_outliers)
+            if not all(map(np.array_equal, before, suspects)):
+                self._keep(suspects, point)
+                sample = self._kept.at(point, sample.knees)
+            if not blur or _count(suspects) <= _MANY_MORE * _count(before):
+                return sample.evaluation(self.blur)
+
+    def _keep(self, suspects: Suspects, point: Point) -> None:
+        self.suspects, self._kept, problem = suspects, self._whole, self._whole.problem
+        if _count(suspects):
+            self._kept = self._whole.on(problem.on(problem.data.without(*suspects)).near(point))
 
 
 def _step(evaluation: LearnedEvaluation, record: Record, rough: bool) -> tuple[Point, float]:
     """The next point, and the gain in MMD²: 0 if a kernel learned there would be no better."""
-    curvature, count = _DESCENT.curvature(evaluation), evaluation.objective.individuals
+    curvature, resolution = _DESCENT.curvature(evaluation), evaluation.resolution
     beyond = off_plateaus(_DESCENT, evaluation, curvature)
-    if beyond.value < evaluation.value - evaluation.resolution:
+    if beyond.value < evaluation.value - resolution:
         return beyond.point, evaluation.value - beyond.value
-    enough = max(_STAYS * np.sqrt(count), rough * _STAYS_ROUGHLY * count) * evaluation.resolution
+    enough = max(_STAYS * np.sqrt(resolution), rough * _STAYS_ROUGHLY)
     step, gain = curvature.step(evaluation.gradient, _DESCENT.longest, _DESCENT.damping)
-    if gain < enough and abs(step / curvature.units).max() < _SHORT:
+    if gain < enough and is_straight(evaluation, step, curvature.units, rough * enough / 10):
         return evaluation.point.moved(evaluation.free + step), 0.0
-    first, tolerance = evaluation.focused(), min(enough / 4, gain / 10) / evaluation.resolution
+    tolerance = min(enough / 4, gain / 10) / resolution if rough else _CLOSE
+    first = evaluation.focused()
     last = _DESCENT._replace(tolerance=tolerance).descend(first, record).evaluation
     gain = first.value - last.value
-    return last.point, gain * (gain > evaluation.resolution)
+    return last.point, gain * (gain > resolution)
 
 
 def credible_suspects(

@@ -16,6 +16,10 @@ from .objective import LearnedEvaluation, LearnedObjective
 from .screening import Screen
 
 _IN_ALL = 4096  # simulations, unless there are many groups
+_LOSS, _MOST_IN_ALL = (
+    0.15,
+    32_768,
+)  # they grow if noise adds this share to a variance, up to so many
 _FOR_EACH, _FEWEST = 256, 128  # for a small group
 _MOST_NUMBERS = 2**24  # in their Jacobians, beyond which groups get fewer
 _SLACK = 30  # times the solver's tolerance, for simulations that only steer
@@ -26,15 +30,31 @@ _ROUGH = 4  # times fewer, while the estimate is still far
 
 
 class Sampler:
-    """A `pilot` set, from which kernels are learned, and the `draws` on which they are used."""
+    """A `pilot` set, from which kernels are learned, and the `draws` on which they are used.
+
+    There are `growth` times the usual number, or fewer for a `rough` estimate. `gentle` is as in
+    `choose_knees`.
+    """
 
     def __init__(
-        self, problem: Problem, rng: np.random.Generator, rough: bool = False, gentle: bool = False
+        self,
+        problem: Problem,
+        rng: np.random.Generator,
+        rough: bool = False,
+        gentle: bool = False,
+        growth: int = 1,
     ) -> None:
-        self._gentle = gentle
-        self.problem, (n, fewest) = problem, _size(problem, rough)
+        self.problem, self._rng = problem, rng
+        self._rough, self._gentle, self._growth = rough, gentle, growth
+        n, fewest = (growth * each for each in _size(problem, rough))
         self.pilot = problem.draw(n, np.random.default_rng(_PILOT_SEED), 1, _SLACK, fewest)
         self.draws = problem.draw(n, rng, SCRAMBLES, _SLACK if rough else 1, fewest)
+
+    def on(self, problem: Problem) -> Sampler:
+        return Sampler(problem, self._rng, self._rough, self._gentle, self._growth)
+
+    def grown(self, growth: int) -> Sampler:
+        return Sampler(self.problem, self._rng, self._rough, self._gentle, self._growth * growth)
 
     def at(self, point: Point, knees: np.ndarray | None = None, derivatives: bool = True) -> Sample:
         """The `knees` are chosen unless given. A screen alone needs no `derivatives`."""
@@ -68,6 +88,22 @@ class Sample(NamedTuple):
             if not _is_swamped(found := LearnedEvaluation(objective, self.simulated)):
                 break
         return found
+
+
+def wanted_growth(evaluation: LearnedEvaluation) -> int:
+    """How many times the simulations it takes for the noise in D to cost little precision.
+
+    That noise adds E to the metric F, and so F⁻¹EF⁻¹ to the variance F⁻¹. It matters most for
+    a combination of parameters that the data hardly determine.
+    """
+    scales, signal = evaluation.scales, evaluation.metric(unbiased=True)
+    noise = (evaluation.metric() - signal) * scales * scales[:, None]
+    values, vectors = np.linalg.eigh(signal * scales * scales[:, None])
+    inverse = vectors / (abs(values) + evaluation.resolution) @ vectors.T
+    loss = (np.vecdot(inverse @ noise, inverse) / np.diag(inverse)).max()
+    numbers = evaluation.simulated.values * (1 + len(scales))
+    affordable = min(_MOST_NUMBERS / 2 / numbers, _MOST_IN_ALL / sum(evaluation.simulated.counts))
+    return 2 ** int(np.log2(max(1, min(2 * loss / _LOSS, affordable))))
 
 
 def _is_swamped(evaluation: LearnedEvaluation) -> bool:

@@ -146,7 +146,7 @@ def _peel(
     group, row = np.nonzero((residuals.largest() > limit**2) & (groups.counts > 0))
     product, diagonal = residuals.times_precision[group, row], residuals.diagonal[group, 0]
     rest, width = squared[group, row], residuals.width[group, 0]
-    removed = np.empty((len(row), 0, wrong.shape[2]))  # the precision is now P − removedᵀ removed
+    removed = np.empty((len(row), 0, product.shape[1]))  # the precision is now P − removedᵀ removed
     for taken in itertools.count(1):
         sizes = product**2 / diagonal
         goes_on = (sizes.max(1) > limit**2) & (taken < width) & (taken - 1 < _MOST_WRONG * width)
