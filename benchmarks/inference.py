@@ -70,7 +70,7 @@ def rejections(count: int = 200, replicates: int = 39) -> dict[str, Any]:
 
 
 def own_designs(count: int = 100) -> dict[str, Any]:
-    """How often `test(19)` and the summary reject, when each of 40 patients has their own design."""
+    """How often `test(19)` and the summary's p-value reject at 5%, when each of 40 patients has their own design."""
 
     def rejects(seed: int, doses: int) -> tuple[bool, bool]:
         known = problems.oral_drug().model.equations
@@ -81,7 +81,7 @@ def own_designs(count: int = 100) -> dict[str, Any]:
         fit = md.fit(model, problems.population("own doses", seed, 40), seed=seed, progress=False)
         return fit.test(
             19, seed=seed, progress=False
-        ).pvalue <= 0.05, "does not fit" in fit.summary()
+        ).pvalue <= 0.05, fit.pvalue <= 0.05
 
     return {
         name: dict(zip(("test", "summary"), np.mean(each(rejects, count, doses), 0), strict=True))

@@ -66,7 +66,7 @@ def test_outliers_and_units_hardly_matter():
 
 def test_a_wrong_model_is_told_from_the_true_one_on_own_designs():
     true, wrong = inference.own_designs(12).values()
-    assert true["test"] <= most_rejections(12) and true["summary"] == 0 and wrong["test"] == 1
+    assert max(true.values()) <= most_rejections(12) and min(wrong.values()) == 1
 
 
 def test_scattered_gross_errors_hardly_matter():
