@@ -79,9 +79,7 @@ def own_designs(count: int = 100) -> dict[str, Any]:
             observe=known.observe, jumps=lambda p: [(t, (amount, 0)) for t, amount in p.doses[:doses]],
         )  # fmt: skip
         fit = md.fit(model, problems.population("own doses", seed, 40), seed=seed, progress=False)
-        return fit.test(
-            19, seed=seed, progress=False
-        ).pvalue <= 0.05, fit.pvalue <= 0.05
+        return fit.test(19, seed=seed, progress=False).pvalue <= 0.05, fit.pvalue <= 0.05
 
     return {
         name: dict(zip(("test", "summary"), np.mean(each(rejects, count, doses), 0), strict=True))

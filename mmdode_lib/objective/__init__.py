@@ -15,7 +15,7 @@ from .coordinates import (
 from .evaluation import Evaluation, Objective, Variances
 from .kernel_choice import Choice, KernelChoice, LearnedChoice
 from .learned.check import LEAST_PVALUE, pvalue
-from .learned.objective import LearnedEvaluation
+from .learned.evaluation import LearnedEvaluation
 from .learned.roughness import first_rough_time
 from .learned.rounding import rounding_of
 from .learned.sampling import Sampler, wanted_growth
@@ -23,7 +23,6 @@ from .learned.scatter import factor_of, first_sizes, scatter_at, with_scatter
 from .learned.screening import Screen, Suspects
 from .pairwise import FreshDraws, PairwiseEvaluation, PairwiseObjective
 from .problem import FINAL_DRAWS, SCRAMBLES, Draws, Measurements, Problem
-from .scores import strata
 from .simulated import Simulated
 
 __all__ = [
@@ -57,7 +56,6 @@ __all__ = [
     "rounding_of",
     "scatter_at",
     "standardised_difference",
-    "strata",
     "wanted_growth",
     "with_scatter",
 ]

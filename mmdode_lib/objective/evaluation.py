@@ -64,6 +64,10 @@ class Objective(ABC):
     def with_groups(self, groups: list[PaddedGroups]) -> Self:
         """The same kernel, on other data of the same designs."""
 
+    def strata(self) -> np.ndarray:
+        """A label for each individual. The bootstrap keeps the number with each label."""
+        return np.zeros(len(self.problem.data), int)
+
     def with_counts(self, counts: np.ndarray) -> Self:
         """The objective in which each individual of the data counts this often."""
         groups = [g._replace(counts=g.counts * counts[g.members]) for g in self.problem.groups]

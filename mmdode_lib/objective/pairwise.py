@@ -58,6 +58,9 @@ class PairwiseObjective(Objective):
     def with_groups(self, groups: list[PaddedGroups]) -> Self:
         return type(self)(self.problem, self.kernel, self.coordinates, groups)
 
+    def strata(self) -> np.ndarray:
+        return scores.strata(self.problem)
+
     def final_draws(self, rng: np.random.Generator) -> Draws:
         return self.problem.final_draws(rng)
 

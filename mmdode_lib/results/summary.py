@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..objective import LEAST_PVALUE
-from ..uncertainty import NEGLIGIBLE, NOT_IDENTIFIABLE, POORLY_DETERMINED, Diagnostics
+from ..uncertainty import NEGLIGIBLE, NOT_IDENTIFIABLE, POORLY_DETERMINED, REJECTED, Diagnostics
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -122,9 +122,9 @@ def _verdict(diagnostics: Diagnostics) -> Iterator[str]:
     if not diagnostics.converged:
         yield f"NOT CONVERGED: {in_ascii(diagnostics.reason)}."
     if not diagnostics.fits:
-        has_test = np.isfinite(diagnostics.pvalue)
         misses = f"it misses the data by {diagnostics.misfit:.0f} times the sampling noise"
-        yield f"The model does not fit: {_pvalue(diagnostics) if has_test else misses}."
+        why = _pvalue(diagnostics) if diagnostics.pvalue <= REJECTED else misses
+        yield f"The model does not fit: {why}."
     if diagnostics.converged:
         yield (
             f"Converged: {in_ascii(diagnostics.reason)}."

@@ -60,7 +60,8 @@ def rank(minima: Sequence[Evaluation], size: int) -> list[int]:
     chosen = 0
     for i in range(1, len(minima)):
         chosen = i if advantage(i, chosen) > _BETTER else chosen
-    others = (i for i in range(len(minima)) if i != chosen)
+    gaps = [(each.free[:size] - minima[chosen].free[:size]) / each.scales[:size] for each in minima]
+    others = (i for i, gap in enumerate(gaps) if abs(gap).max() >= _APART)
     return [chosen, *(i for i in others if advantage(chosen, i) < _RULED_OUT)]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import SolverError, whole_number
 from ..method import Progress, in_parallel
 from ..mmd import TestResult
-from ..objective import Choice, Evaluation, Objective, Problem, Suspects, strata
+from ..objective import Choice, Evaluation, Objective, Problem, Suspects
 from ..parameters import Point
 
 Resample = Callable[[Objective, Point, np.random.Generator], Objective]
@@ -51,7 +51,7 @@ def goodness_of_fit(refits: Refits, replicates: int) -> TestResult:
 
 
 def _resampled(objective: Objective, point: Point, rng: np.random.Generator) -> Objective:
-    stratum = strata(objective.problem)
+    stratum = objective.strata()
     order = np.argsort(stratum, kind="stable")
     first = np.searchsorted(stratum[order], stratum, "left")
     last = np.searchsorted(stratum[order], stratum, "right")

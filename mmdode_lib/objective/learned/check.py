@@ -27,27 +27,28 @@ from ..ranks import pools
 from .features import Features
 
 if TYPE_CHECKING:
-    from .objective import LearnedEvaluation
+    from .evaluation import LearnedEvaluation
 
 STUDIES = 999
 LEAST_PVALUE = 1 / (1 + STUDIES)
 _FARTHEST = 4.0  # standard deviations: no single value may decide the test
+_BLOCK = 8192  # rows of a group whose symptoms are held at once
 _PARTS = 8  # into which a simulated study is cut, so that few simulations give many studies
 
 
 class _Symptoms(NamedTuple):
-    """Of one `PaddedGroups`, less their means in the model. The scores come last."""
+    """Of one `PaddedGroups`, less their means in the model."""
 
     sizes: np.ndarray  # (groups,)
-    total: np.ndarray  # (count,), over the data
-    simulated: np.ndarray  # (groups, simulations, count)
+    total: np.ndarray  # (symptoms,), over the data
+    simulated: np.ndarray  # (groups, simulations, symptoms and then scores)
 
 
 def pvalue(evaluation: LearnedEvaluation, rng: np.random.Generator) -> float:
     """The share of simulated studies whose statistic is at least that of the data."""
     symptoms = _symptoms(evaluation)
     standardise = _standardisation(symptoms, len(evaluation.free))
-    observed = _statistic(sum(each.total for each in symptoms) @ standardise)
+    observed = _statistic(_totals(evaluation, symptoms) @ standardise)
     sharing = evaluation.objective.individuals / sum(evaluation.simulated.counts)
     studies = sum(_studies(each, sharing, rng) for each in symptoms)
     return float(1 + np.sum(_statistic(studies @ standardise) >= observed)) / (1 + STUDIES)
@@ -56,7 +57,13 @@ def pvalue(evaluation: LearnedEvaluation, rng: np.random.Generator) -> float:
 def pooled_statistic(evaluation: LearnedEvaluation) -> float:
     symptoms = _symptoms(evaluation)
     standardise = _standardisation(symptoms, len(evaluation.free))
-    return float(_statistic(sum(each.total for each in symptoms) @ standardise))
+    return float(_statistic(_totals(evaluation, symptoms) @ standardise))
+
+
+def _totals(evaluation: LearnedEvaluation, symptoms: list[_Symptoms]) -> np.ndarray:
+    """Over the data: each symptom, and then each score, whose sum is −N/2 times the gradient."""
+    of_scores = -evaluation.objective.individuals / 2 * evaluation.gradient
+    return np.concatenate([np.sum([each.total for each in symptoms], 0), of_scores])
 
 
 def _statistic(z: np.ndarray) -> np.ndarray:
@@ -71,11 +78,11 @@ def _symptoms(evaluation: LearnedEvaluation) -> list[_Symptoms]:
         scores = evaluation.simulated_scores[i][1]
         simulated = np.concatenate([symptoms(symptoms.law.measured(y, rng)), scores], 2)
         mean, x = simulated.mean(1, keepdims=True), symptoms.law.observed(groups.rows)
-        total, first = np.zeros(mean.shape[2]), 0
-        for counts, rows in objective.blocks(i):
-            block = symptoms(x[:, first : (first := first + counts.shape[1])])
-            block = np.concatenate([block, evaluation.scores(i, rows)], 2)
-            total += np.tensordot(counts, block - mean, 2)
+        total = np.zeros(mean.shape[2] - scores.shape[2])
+        for first in range(0, x.shape[1], _BLOCK):
+            block = slice(first, first + _BLOCK)
+            centred = symptoms(x[:, block]) - mean[:, :, : len(total)]
+            total += np.tensordot(groups.counts[:, block], centred, 2)
         found.append(_Symptoms(objective.sizes[i], total, simulated - mean))
     return found
 
@@ -114,7 +121,7 @@ def _hermite(u: np.ndarray) -> list[np.ndarray]:
 
 def _standardisation(symptoms: list[_Symptoms], parameters: int) -> np.ndarray:
     """The matrix that takes sums to z: it removes what the scores explain, and scales the rest."""
-    covariance = np.zeros((len(symptoms[0].total),) * 2)
+    covariance = np.zeros((symptoms[0].simulated.shape[2],) * 2)
     for sizes, _, simulated in symptoms:
         weighted = simulated * np.sqrt(sizes / simulated.shape[1])[:, None, None]
         flat = weighted.reshape(-1, simulated.shape[2])

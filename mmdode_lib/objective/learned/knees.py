@@ -59,9 +59,8 @@ def _largest_groups(problem: Problem) -> list[tuple[int, int]]:
 def _best_knee(tables: list[np.ndarray], least: float) -> float:
     sizes = abs(np.concatenate([table.ravel() for table in tables]))
     quantiles = np.quantile(sizes[sizes > 0], _QUANTILES).clip(least)
-    knees = np.array([max(quantiles[0] / _BEYOND, least), *quantiles, quantiles[-1] * _BEYOND])[
-        :, None, None
-    ]
+    logarithmic, linear = max(quantiles[0] / _BEYOND, least), quantiles[-1] * _BEYOND
+    knees = np.reshape([logarithmic, *quantiles, linear], (-1, 1, 1))
     likelihood = np.zeros(len(knees))
     for y in tables:
         x = np.arcsinh(y / knees)

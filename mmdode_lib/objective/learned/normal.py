@@ -20,6 +20,7 @@ from .rounding import Rounding, rounding_of
 
 _LEAST_BLUR = 1e-3  # of a column's spread: no real measurement follows a model more closely
 _SOLVER_ERROR = 3e-6  # relative, with a margin
+_FEW_STEPS = 3  # of rounding, in a standard deviation
 _NARROWEST = 0.1  # of its output's usual spread: the least that a column's spread counts as
 _SIMULATIONS_PER_AXIS, _MOST_AXES = 16, 96  # weaker axes are mostly noise, and share one variance
 _SMALL_SAMPLE = 24  # individuals, at which the `tolerance` is 2
@@ -149,9 +150,9 @@ def normal_laws(
     for i, groups in enumerate(problem.groups):
         knee, centre = knees[outputs[i]][:, None], bent[i].mean(1, keepdims=True)
         level = knee * np.sinh(centre)
-        error = _shared_error(problem, i, level, simulations[i], roundings[i]) / np.hypot(
-            level, knee
-        )
+        slope = 1 / np.hypot(level, knee)
+        shared = slope * _shared_error(problem, i, level, simulations[i], roundings[i])
+        error = np.hypot(shared, _dither(slope * roundings[i].quantum(level), variances[i]))
         spread = np.sqrt(variances[i] + _NARROWEST**2 * usual[outputs[i]][:, None] + error**2)
         scale = groups.real[:, None] / spread
         blur = np.hypot(error * scale, _LEAST_BLUR) * groups.real[:, None]
@@ -177,16 +178,24 @@ def _shared_error(
 ) -> np.ndarray:
     """The noise in y that hides an error which N individuals share: √N times that error.
 
-    One such error is the solver's. The other is rounding to a step q where the model's spread s is
-    so small that all round the same way, which biases a mean by about ½ q exp(−2π² s²/q²).
+    One such error is the solver's. The other is rounding to a step q where many simulations round
+    the same way, which shifts a mean by up to q/2 times their `alignment`.
     """
     groups = problem.groups[index]
     spread = output_spreads(problem)[problem.times_and_outputs(groups)[1]][:, None]
     of_solver = _SOLVER_ERROR * np.where(level == 0, spread, np.minimum(abs(level), spread))
-    q = rounding.quantum(level) + 1e-300
-    of_rounding = q / 2 * np.exp(-2 * (np.pi * y.std(1, keepdims=True) / q) ** 2)
+    of_rounding = rounding.quantum(level) / 2 * rounding.alignment(y)
     sizes = groups.sizes[:, None, None]
     return np.hypot(np.sqrt(len(problem.data)) * of_solver, np.sqrt(sizes) * of_rounding)
+
+
+def _dither(step: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """The noise that fills the gaps between rounded values, where a column has only a few.
+
+    Otherwise features could learn the gaps, across which a derivative along a path is wrong.
+    """
+    coarse = (_FEW_STEPS * step) ** 2
+    return step / np.sqrt(12) * coarse / (coarse + variance + 1e-300)
 
 
 def _principal_axes(x: np.ndarray, blur: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -35,8 +35,24 @@ class Rounding(NamedTuple):
             return self.step
         return np.maximum(self.step, _last_digit(y, self.digits))
 
+    @property
+    def is_exact(self) -> bool:
+        return not self.step.any() and bool(np.isinf(self.digits).all())
+
+    def alignment(self, y: np.ndarray) -> np.ndarray:
+        """|mean exp(2πi y/q)| over rows, beyond chance: 1 if all lie alike between the steps q.
+
+        Values that have died out do not count, as no parameter moves them much.
+        """
+        if self.is_exact:
+            return np.zeros_like(y[:, :1])
+        steps = np.nan_to_num(y / self.quantum(y), posinf=0, neginf=0)
+        angle, counts = (2 * np.pi * (steps % 1)).astype(np.float32), abs(steps) > 0.25
+        length = np.hypot(*((f(angle) * counts).mean(1, keepdims=True) for f in (np.cos, np.sin)))
+        return (length - 3 / np.sqrt(y.shape[1])).clip(0)
+
     def apply(self, y: np.ndarray) -> np.ndarray:
-        if not self.step.any() and np.isinf(self.digits).all():
+        if self.is_exact:
             return y
         quantum = self.quantum(y)
         return np.where(quantum > 0, np.rint(y / quantum) * quantum, y)

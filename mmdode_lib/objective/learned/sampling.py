@@ -10,9 +10,10 @@ from ...gradients import Simulations
 from ...parameters import Point
 from ..problem import SCRAMBLES, DrawSize, Problem
 from ..simulated import Simulated
+from .evaluation import LearnedEvaluation
 from .knees import choose_knees
 from .normal import NormalLaw, normal_laws
-from .objective import LearnedEvaluation, LearnedObjective
+from .objective import LearnedObjective
 from .screening import Screen
 
 _IN_ALL = 4096  # simulations, unless there are many groups
