@@ -29,6 +29,7 @@ from ..uncertainty import REJECTED
 from .sharpening import Sharpened, sharpen
 
 _IN_DOUBT = 0.05  # the p-value below which scatter is tried
+_KINDS = np.array([[0, 1], [1, 0], [1, 1]])[:, :, None]  # proportional, additive, then both
 _MENDS = 5  # times, by which scatter must raise the p-value
 _OWN_NOISE = 0.03  # scatter is the model's own if its parameters mimic all but this share of it
 _VAGUE = 0.25  # an error of log scatter, beyond which its variance is within two errors of 0
@@ -70,9 +71,10 @@ def learn(
     if not found.blur and found.pvalue > _IN_DOUBT:
         return found
     with suppress(SolverError):
-        rough, sizes = _needed_scatter(small, found.evaluation, rng, record)
-        if rough and (rough.blur < found.blur or _tested(rough, rng).pvalue > LEAST_PVALUE):
+        rough = _with_best_scatter(small, found.evaluation, rng, record)
+        if rough and (rough.blur < found.blur or rough.pvalue > LEAST_PVALUE):
             start = point.moved(rough.point.free[: point.size])
+            sizes = scatter_at(rough.point, len(problem.data.outputs))
             other = _tested(sharpen(*with_scatter(problem, start, sizes), rng, record), rng)
             if other.blur < found.blur or other.pvalue > max(REJECTED, _MENDS * found.pvalue):
                 return other
@@ -83,24 +85,37 @@ def _tested(found: Sharpened, rng: np.random.Generator) -> Learned:
     return Learned(*found, pvalue(found.evaluation, rng))
 
 
-def _needed_scatter(
+def _with_best_scatter(
     problem: Problem, without: LearnedEvaluation, rng: np.random.Generator, record: Record
-) -> tuple[Sharpened | None, np.ndarray]:
-    """A rough fit with the scatter that the data show beyond the model's, if any; and its sizes."""
+) -> Learned | None:
+    """A rough fit with the first kind of scatter that fits, or else with the one that comes nearest."""
     point, sizes = without.point, first_sizes(without.objective)
     extended, start = with_scatter(problem, point, sizes)
     metric = Sampler(extended, rng).at(start).evaluation(0.0).metric(unbiased=True)
     sizes = sizes * (_unexplained(metric, point.size) > _OWN_NOISE)[factor_of(sizes)]
+    trials = []
+    for kinds in _KINDS if sizes.any(1).all() else _KINDS[-1:]:
+        if found := _with_significant(problem, point, sizes * kinds, rng, record):
+            if not found.blur and found.pvalue > _IN_DOUBT:
+                return found
+            trials.append(found)
+    return min(reversed(trials), key=lambda each: (each.blur, -each.pvalue), default=None)
+
+
+def _with_significant(
+    problem: Problem, point: Point, sizes: np.ndarray, rng: np.random.Generator, record: Record
+) -> Learned | None:
+    """A rough fit with those of the `sizes` that the data can tell from 0, if there are any."""
     while sizes.any():
         found = sharpen(*with_scatter(problem, point, sizes), rng, record, rough=True)
         point = point.moved(found.point.free[: point.size])
         sizes = scatter_at(found.point, sizes.shape[1])
         errors = _log_errors(found.evaluation)[point.size :][factor_of(sizes)] * (sizes > 0)
         if not (errors > _VAGUE).any():
-            return found, sizes
+            return _tested(found, rng)
         # The two kinds can stand in for each other, so an output loses only the vaguer at a time.
         sizes = sizes * ~((errors > _VAGUE) & (errors == errors.max(0)))
-    return None, sizes
+    return None
 
 
 def _unexplained(metric: np.ndarray, size: int) -> np.ndarray:

@@ -34,7 +34,7 @@ def with_more_draws(
         point = evaluation.point.moved(evaluation.free + step)
         try:
             batch = problem.draw(n, rng, SCRAMBLES, fewest=fewest).simulate(point)
-            fresh = evaluation.gradient_on(batch, rng)
+            fresh = evaluation.gradient_on(batch)
         except SolverError:  # so many draws may hold a rare one that the model cannot solve
             break
         steps.append(step - inverse @ fresh.gradient)

@@ -71,12 +71,12 @@ def _statistic(z: np.ndarray) -> np.ndarray:
 
 
 def _symptoms(evaluation: LearnedEvaluation) -> list[_Symptoms]:
-    objective, rng, found = evaluation.objective, np.random.default_rng(0), []
+    objective, found = evaluation.objective, []
     for i, y in enumerate(evaluation.simulated.raw()):
         groups, features = objective.groups[i], objective.kernels[i].features
         symptoms = _SymptomMaker(objective.problem, groups, features)
         scores = evaluation.simulated_scores[i][1]
-        simulated = np.concatenate([symptoms(symptoms.law.measured(y, rng)), scores], 2)
+        simulated = np.concatenate([symptoms(symptoms.law.measured(y)), scores], 2)
         mean, x = simulated.mean(1, keepdims=True), symptoms.law.observed(groups.rows)
         total = np.zeros(mean.shape[2] - scores.shape[2])
         for first in range(0, x.shape[1], _BLOCK):

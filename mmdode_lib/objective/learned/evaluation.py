@@ -57,12 +57,11 @@ class LearnedEvaluation(Evaluation):
         self.objective, self.errors = objective, list(errors or [])
         self._means: list[_ModelMeans] = []
         self._x: list[np.ndarray] = []
-        rng = np.random.default_rng(simulated.counts)
         for i, (kernel, y) in enumerate(zip(objective.kernels, simulated.raw(), strict=True)):
             law = kernel.features.law
             sharp = law.sharp(y)
             if errors is None:
-                self.errors.append(law.measured(y, rng) - sharp)
+                self.errors.append(law.measured(y) - sharp)
             self._x.append(sharp + self.errors[i])
             self._means.append(_halves(kernel, self._x[i], changes_of(simulated, i, law, y)))
         self.value = self._value()
@@ -184,11 +183,11 @@ class LearnedEvaluation(Evaluation):
         )
         return float(here * np.fmax(shown / expected, 1) + simulation)
 
-    def gradient_on(self, simulated: Simulated, rng: np.random.Generator) -> FreshGradient:
+    def gradient_on(self, simulated: Simulated) -> FreshGradient:
         """The gradient with μ from other simulations, which need no derivative, and D from these."""
         scored, gradient = [], np.zeros(len(self.free))
         for i, (kernel, y) in enumerate(zip(self.objective.kernels, simulated.raw(), strict=True)):
-            rows = kernel.features.of(kernel.features.law.measured(y, rng))
+            rows = kernel.features.of(kernel.features.law.measured(y))
             scores, (mass, data) = self.scores(i, rows), self.objective.means[i]
             mean, changes = (each.mean(0) for each in self._means[i])
             shift = scores.sum(1) / rows.taper.sum(1)[:, None]

@@ -24,6 +24,7 @@ _FEW_STEPS = 3  # of rounding, in a standard deviation
 _NARROWEST = 0.1  # of its output's usual spread: the least that a column's spread counts as
 _SIMULATIONS_PER_AXIS, _MOST_AXES = 16, 96  # weaker axes are mostly noise, and share one variance
 _SMALL_SAMPLE = 24  # individuals, at which the `tolerance` is 2
+_SEEDING = 16  # rows, whose order is as good as random
 _FARTHEST = 1e20  # of a coordinate, so that high powers of a radius are finite
 
 
@@ -58,18 +59,20 @@ class NormalLaw(NamedTuple):
         """dx/dy."""
         return self.scale / np.sqrt(y * y + self.knee**2)
 
-    def blur(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        """A sample of blur · ε."""
-        size = np.hypot(self.least_blur, self.extra) * (self.scale > 0)
-        return np.sqrt(12) * size * (rng.random(shape, np.float32) - 0.5)
-
-    def measured(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def measured(self, y: np.ndarray) -> np.ndarray:
         """x for simulations `y`, which are first rounded as the data are."""
-        return self.sharp(self.rounding.apply(y)) + self.blur(y.shape, rng)
+        return self.sharp(self.rounding.apply(y)) + self._blur(y)
 
     def observed(self, y: np.ndarray) -> np.ndarray:
-        """x for rows of data. Their blur is always the same, so that no seed changes the data."""
-        return self.sharp(y) + self.blur(y.shape, np.random.default_rng(y.shape))
+        """x for rows of data."""
+        return self.sharp(y) + self._blur(y)
+
+    def _blur(self, y: np.ndarray) -> np.ndarray:
+        """blur · ε. The order of some of the values seeds ε, so that no seed or unit changes it."""
+        order = np.argsort(y[:_SEEDING, :_SEEDING, -1], None, kind="stable")
+        rng = np.random.default_rng([*y.shape, *order[:_SEEDING]])
+        size = np.hypot(self.least_blur, self.extra) * (self.scale > 0)
+        return np.sqrt(12) * size * (rng.random(y.shape, np.float32) - 0.5)
 
     def whitening(self) -> np.ndarray:
         """(groups, columns, axes): x times this is z, which is standard normal along each axis."""

@@ -32,6 +32,7 @@ from .roughness import ROUGH, roughness
 
 _BLOCK = 8192  # rows of a group whose features are held at once; so many are enough for a variance
 _SLIGHT = 0.1  # a blur for roughness that is not worth the cost
+_HOPELESS = 1e6  # times `ROUGH`: nothing of such a value is left to blur
 _RIDGE = 0.3  # times m/n
 
 
@@ -80,15 +81,14 @@ class LearnedObjective(Objective):
     @classmethod
     def learned(cls, pilot: Simulated, laws: list[NormalLaw], draws: Draws) -> LearnedObjective:
         """Rough measurements are blurred, so that no feature leans on them."""
-        rng = np.random.default_rng(0)
         kernels, scales = [], pilot.point.scales(pilot.problem.start)
         for i, (law, y) in enumerate(zip(laws, pilot.raw(), strict=True)):
             x, dx = law.sharp(y), changes_of(pilot, i, law, y)
-            blur = (roughness(x, dx, scales)[:, None] / ROUGH) ** 2
+            blur = (roughness(x, dx, scales)[:, None] / ROUGH).clip(max=_HOPELESS) ** 2
             if blur.max() > _SLIGHT:
                 law = law.blurred(law.sharp(law.rounding.apply(y)), blur)
                 dx = changes_of(pilot, i, law, y)
-            x = law.measured(y, rng)
+            x = law.measured(y)
             features = Features.learned(law, x, dx, len(pilot.problem.data))
             kernels.append(LearnedKernel.of(features, x))
         return cls(draws, kernels)

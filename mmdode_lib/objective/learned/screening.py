@@ -42,9 +42,9 @@ class Screen:
         self._problem, self._laws, self._simulations = problem, laws, simulations
 
     def _blurred(self, blur: float, most: int | None) -> list[tuple[NormalLaw, np.ndarray]]:
-        rng, laws = np.random.default_rng(0), [law._replace(extra=blur) for law in self._laws]
+        laws = [law._replace(extra=blur) for law in self._laws]
         pairs = zip(laws, self._simulations, strict=True)
-        return [(law, law.measured(y[:, :most], rng)) for law, y in pairs]
+        return [(law, law.measured(y[:, :most])) for law, y in pairs]
 
     def usual_share(self, blur: float) -> float:
         """That of the individuals who lie within the radius that holds 95% of the simulations."""
