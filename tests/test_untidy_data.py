@@ -7,6 +7,7 @@ import torch
 from helpers import shared
 from pandas.testing import assert_frame_equal
 from pytest import approx
+from scipy import special
 
 import mmdode_lib as md
 from benchmarks import trials
@@ -124,7 +125,8 @@ def test_a_minority_that_the_model_can_explain_is_not_set_aside(seed):
         observe=lambda t, x, p, draw: draw.lognormal(x, 0.1),
     )
     rng, t = np.random.default_rng(seed), np.array([0.5, 1, 2, 4, 8])
-    k = 0.3 * rng.lognormal(0, 0.1, (500, 1)) * np.where(rng.random((500, 1)) < 0.05, 0.1, 1)
+    is_slow = special.expit(30 * (rng.normal(size=(500, 1)) - 1.645))
+    k = 0.3 * rng.lognormal(0, 0.1, (500, 1)) * 0.1**is_slow
     y = 10 * rng.lognormal(0, 0.2, (500, 1)) * np.exp(-k * t) * rng.lognormal(0, 0.1, (500, 5))
     fit = md.fit(model, md.Data.trajectories(y, t), seed=seed)
     assert not len(fit.outliers) and abs(fit.params["ratio"] - 0.1) < 4 * fit.stderr["ratio"] < 0.15
