@@ -151,6 +151,8 @@ def _on_solver(diagnostics: Diagnostics) -> Iterator[str]:
 def _on_rivals(rivals: pd.DataFrame, table: pd.DataFrame) -> Iterator[str]:
     for _, rival in rivals.iterrows():
         apart = rival[(rival < table["low"]) | (rival > table["high"])]
+        if apart.empty:  # profiles have stretched the intervals over it
+            continue
         values = ", ".join(f"{name} = {value:.3g}" for name, value in apart.items())
         yield (
             f"Another minimum fits as well, at {values}. The intervals hold only if you can rule "
