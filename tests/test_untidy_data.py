@@ -56,6 +56,7 @@ def test_rounding_is_allowed_for_and_reported():
     assert "y0 to 0.01" in fit.summary().details["rounding"] and not fit.scatter.any(axis=None)
 
 
+@pytest.mark.slow
 def test_scatter_that_the_model_lacks_is_added_reported_and_saved(tmp_path):
     kind, y = decay(noise=0.01, noisy_model=False)
     seen = []
