@@ -99,10 +99,8 @@ def _under_learned_kernel(small: Problem, ends: list[Run], request: Request) -> 
         return _for_a_wrong_model(ends, found.pvalue, request)
     size = problem.start.size
     run.point, diagnostics = problem.start.moved(point.free[:size]), diagnostics.restricted(size)
-    diagnostics.pvalue, (diagnostics.wrong_values, diagnostics.outliers) = (
-        found.pvalue,
-        found.suspects,
-    )
+    diagnostics.pvalue = found.pvalue
+    diagnostics.wrong_values, diagnostics.outliers = found.suspects
     diagnostics.rivals = beyond_intervals([r.evaluation for _, r in rivals], run.point, diagnostics)
     choice = LearnedChoice(scatter_at(point, len(problem.data.outputs)), found.blur)
     return Minimum(run, choice, diagnostics)

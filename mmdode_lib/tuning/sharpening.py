@@ -88,7 +88,8 @@ class _Rounds:
         if self._kept is not self._whole:
             sample = self._kept.at(point, sample.knees)
         while True:
-            blur, before = _overlapping_blur(sample.screen()), self.suspects
+            of_kept = screen if self._kept is self._whole else sample.screen()
+            blur, before = _overlapping_blur(of_kept), self.suspects
             self.blur, suspects = credible_suspects(screen, data, blur, self._most_outliers)
             if not all(map(np.array_equal, before, suspects)):
                 self._keep(suspects, point)
