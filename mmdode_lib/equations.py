@@ -101,6 +101,9 @@ class Equations:
             raise ValueError(f"it must return a dict, not {type(drawn).__name__}.")
         return Names({**known, **{name: tensor(value) for name, value in drawn.items()}})
 
+    def values(self, p: object) -> list[Tensor]:
+        return [value for value in vars(p).values() if isinstance(value, Tensor)]
+
     def start(self, p: object, draw: object) -> Tensor:
         return vector(self.initial(p, draw), "the initial state")
 

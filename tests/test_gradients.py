@@ -49,3 +49,25 @@ def test_products_with_the_jacobian_in_the_logs(simulator, path):
 )
 def test_the_cheapest_path_is_chosen(simulator, gradient, parameters, metric_of, expected):
     assert gradients.choose_path(gradient, simulator, parameters, metric_of).__name__ == expected
+
+
+def test_sensitivities_by_way_of_the_effects_match_the_closed_form():
+    """Four parameters act through two values of an individual, one of which is also observed."""
+    model = md.Model(
+        lambda t, x, p: -p.own * x,
+        lambda p, draw: draw.lognormal(p.x0, p.x0_sd),
+        dict(k=md.Positive(0.7), sd=md.Positive(0.4), x0=md.Positive(2.0), x0_sd=md.Positive(0.3)),
+        effects=lambda p, draw: {"own": draw.normal(p.k, p.sd)},
+        observe=lambda t, x, p, draw: x * p.k,
+    )  # fmt: skip
+    point, designs = (
+        model.space.point(),
+        Designs(CovariateLayout(), np.empty((1, 1, 0)), TIMES[None]),
+    )
+    simulator = model.simulator(designs, point.theta, model.space.active, CPU, 500)
+    batch = simulator.draw(500, random_normals(np.random.default_rng(0)))
+    found = gradients.ForwardSensitivities(simulator, batch, point, Options(1e-9))
+    u, v = batch.inputs[:, 0].T[:, :, None]
+    slopes = np.broadcast_arrays(1 - 0.7 * TIMES, -0.4 * u * TIMES, 1.0, 0.3 * v)
+    exact = np.stack(slopes, 1) * found.y[:, None, :, 0]
+    assert found.jacobian[..., 0] == approx(exact, rel=1e-6, abs=1e-8)

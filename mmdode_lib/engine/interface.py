@@ -156,6 +156,9 @@ class Equations(Protocol):
     def individual(self, known: Mapping[str, object], draw: RandomSource) -> object:
         """The ``p`` of the functions below: what is `known`, and effects drawn from it."""
 
+    def values(self, p: object) -> list[Tensor]:
+        """All the tensors in `p`."""
+
     def start(self, p: object, draw: RandomSource) -> Tensor: ...
 
     def rate(self, t: Tensor, x: Tensor, p: object) -> Tensor: ...

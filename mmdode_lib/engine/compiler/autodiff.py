@@ -115,7 +115,7 @@ def tangents(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node]:
     change, order = dict(seeds), ancestors(outputs)
     saturating = _saturating(order)
     overflowing = set(ancestors(node.args[1] for node in saturating))
-    for node in order:
+    for node in (node for node in order if node not in seeds):
         terms = [
             chain(node, i, change[arg], node in overflowing)
             for i, arg in enumerate(node.args)

@@ -19,6 +19,7 @@ from .traced_model import TracedModel
 
 _COMPILING = threading.Lock()
 _NO3, _NO4 = np.empty((0, 0, 0)), np.empty((0, 0, 0, 0))  # arrays that the driver is not to fill
+_WORTH_A_CHAIN = 128  # individuals, from whom `effects` saves more than NumPy's calls cost
 _TAPE_NUMBERS = 2**22  # kept for the adjoint; a block whose steps do not fit is solved again
 
 
@@ -36,14 +37,31 @@ class CompiledIntegrator(Integrator):
     def jvp(
         self, theta: np.ndarray, batch: Batch, directions: np.ndarray, options: Options
     ) -> tuple[np.ndarray, np.ndarray]:
-        n, shape = len(batch.inputs), (batch.times.shape[1], len(self.traced.observed))
-        check_memory(n * (1 + len(directions)) * shape[0] * shape[1], "These sensitivities")
-        y, dy = np.empty((n, *shape)), np.empty((n, len(directions), *shape))
+        n, cells = len(batch.inputs), batch.times.shape[1] * len(self.traced.observed)
+        check_memory(n * (1 + len(directions)) * cells, "These sensitivities")
+        effects = self.maps.effects
+        if n >= _WORTH_A_CHAIN and 0 < len(effects.nodes) < min(len(directions), len(theta)):
+            each = np.eye(len(effects.nodes), len(theta))
+            y, of_effects = self._forwards(theta, batch, each, options, "effects")
+            dy = effects.changes(theta, batch, directions) @ of_effects.reshape(n, -1, cells)
+            return y, dy.reshape(n, -1, *y.shape[1:])
         unit, scale = normalised(directions, theta)
-        variants = ("tangent" if len(directions) else "value",)
-        _Solve(self, theta, batch, unit, options, variants, 0).forwards(y, dy)
+        y, dy = self._forwards(theta, batch, unit, options, "tangent" if len(unit) else "value")
         if scale is not None:
             dy *= scale
+        return y, dy
+
+    def _forwards(
+        self,
+        theta: np.ndarray,
+        batch: Batch,
+        directions: np.ndarray,
+        options: Options,
+        variant: str,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        n, shape = len(batch.inputs), (batch.times.shape[1], len(self.traced.observed))
+        y, dy = np.empty((n, *shape)), np.empty((n, len(directions), *shape))
+        _Solve(self, theta, batch, directions, options, (variant,), 0).forwards(y, dy)
         return y, dy
 
     def vjp(self, theta: np.ndarray, batch: Batch, options: Options) -> tuple[np.ndarray, Pullback]:
@@ -68,15 +86,20 @@ class CompiledIntegrator(Integrator):
             for i, variant in enumerate(variants):
                 for kind in self._kinds + [driver.IMPLICIT] * stiff:
                     try:
-                        if (kind, variant) not in self._programs:
-                            self._programs[kind, variant] = self.maps.compile(kind, variant)
+                        program = self._program(kind, variant)
                     except TooLarge:
                         code[i, kind] = driver.UNAVAILABLE
                     else:
-                        code[i, kind] = self._programs[kind, variant].addresses
-                        scratch = max(scratch, self._programs[kind, variant].scratch)
+                        code[i, kind], scratch = program.addresses, max(scratch, program.scratch)
         self._code[variants, stiff] = code, scratch
         return code, scratch
+
+    def _program(self, kind: int, variant: str) -> Program:
+        if variant == "effects" and kind != driver.SETUP:  # only their seeds differ
+            variant = "tangent"
+        if (kind, variant) not in self._programs:
+            self._programs[kind, variant] = self.maps.compile(kind, variant)
+        return self._programs[kind, variant]
 
 
 class _Solve:

@@ -17,6 +17,7 @@ from .assessment import Assessment, control_places
 from .control import CONTROLS, END
 from .dependence import Dependence
 from .driver import EXPLICIT, IMPLICIT, JUMP, SETUP
+from .effects import Effects
 from .tolerances import flushed
 from .traced_model import TracedModel
 
@@ -45,6 +46,8 @@ class Maps:
         self.rows, self.live = len(jumps) + len(still), len(jumps) + len(live.intersection(still))
         self.q = graph.leaves("q", self.rows)
         self.setup = traced.start + jumps + still
+        own = traced.values + traced.start
+        self.effects = Effects(self.setup, own, self.active, traced.once.count)
         outputs = substitute(outputs, dict(zip(still, self.q[len(jumps) :], strict=True)))
         self.rates, self.observed = outputs[:states], outputs[states:]
 
@@ -94,6 +97,9 @@ class Maps:
 
         inputs = self.active if kind == SETUP else self.x + live
         change = {n: graph.leaf("d" + n.value[0], n.value[1]) for n in inputs}
+        if variant == "effects":  # a direction then holds one number for each effect
+            pairs = zip(self.effects.nodes, self.effects.scales, strict=True)
+            change = {n: scale * graph.leaf("dtheta", i) for i, (n, scale) in enumerate(pairs)}
         each: dict[str, Sequence[Node]] = {"dout": tangents(carried, change)}
         if step:
             before = [change[x] for x in self.x]

@@ -35,6 +35,7 @@ class TracedModel:
     has. That makes the error of a mean O(h²) for one process or additive noise, instead of O(h).
     """
 
+    values: list[Node]  # an individual's parameters, covariates and effects
     start: list[Node]
     observed: list[Node]
     jumps: list[list[Node]]  # each as its time, then its change of state
@@ -69,7 +70,7 @@ class TracedModel:
         self.uses_doses = any(leaf.value[1] >= len(layout.covariates) for leaf in used)
 
     def _trace(self, tracer: Tracer, theta: torch.Tensor) -> tuple[list[Node], list[Node]]:
-        """Call each function once. Sets `start`, `observed` and `jumps`; returns f and g."""
+        """Call each function once. Sets the lists of nodes above, and returns f and g."""
         equations = self.equations
 
         def source(name: str) -> Callable[[int], torch.Tensor]:
@@ -82,6 +83,7 @@ class TracedModel:
             raise ValueError(f"{clash.pop()!r} is both a parameter and a covariate.")
         with _inside("effects"):
             p = equations.individual(parameters | covariates, self.once)
+            self.values = [node for value in equations.values(p) for node in tracer.nodes(value)]
         with _inside("initial"):
             start = equations.start(p, self.once)
             self.start = tracer.nodes(start)
@@ -113,7 +115,7 @@ class TracedModel:
         order = ancestors(self._as_solved)
         return (
             tuple((n.index, n.op, n.value, *[a.index for a in n.args]) for n in order),
-            tuple(n.index for n in self._as_solved),
+            tuple(n.index for n in self._as_solved + self.values),
             (len(self.start), len(self.observed), self.once.count, self.each_time.count),
             (self.fewest_steps, self.equations.size, self.equations.t0, self.layout),
         )
