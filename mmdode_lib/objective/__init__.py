@@ -13,12 +13,13 @@ from .coordinates import (
     standardised_difference,
 )
 from .evaluation import Evaluation, Objective, Variances
+from .inverse import unit_free_inverse
 from .kernel_choice import Choice, KernelChoice, LearnedChoice
 from .learned.check import LEAST_PVALUE, pvalue
 from .learned.evaluation import LearnedEvaluation
 from .learned.roughness import first_rough_time
 from .learned.rounding import rounding_of
-from .learned.sampling import Sampler, wanted_growth
+from .learned.sampling import Sampler, usual_draws, wanted_growth
 from .learned.scatter import factor_of, first_sizes, scatter_at, with_scatter
 from .learned.screening import Screen, Suspects
 from .pairwise import FreshDraws, PairwiseEvaluation, PairwiseObjective
@@ -56,6 +57,8 @@ __all__ = [
     "rounding_of",
     "scatter_at",
     "standardised_difference",
+    "unit_free_inverse",
+    "usual_draws",
     "wanted_growth",
     "with_scatter",
 ]

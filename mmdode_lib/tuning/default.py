@@ -18,6 +18,7 @@ from ..objective import (
     Sampler,
     distance_from_data,
     scatter_at,
+    usual_draws,
 )
 from ..uncertainty import FAR, Diagnostics, rejects_gradient
 from . import given_kernel, newton
@@ -27,7 +28,6 @@ from .search import search
 from .sharpening import credible_suspects
 
 _WIDE = KernelChoice(MultiscaleGaussian(np.sqrt(0.5), 2), "adapted")
-_SLACK = 30  # times the solver's tolerance: a profile is needed only where errors are large
 _GROSS = 1.0  # the blur under which outliers are sought if the model's detail cannot be trusted
 
 
@@ -92,7 +92,7 @@ def _under_learned_kernel(small: Problem, ends: list[Run], request: Request) -> 
     request.progress.latest, is_wrong = run, found.blur or found.pvalue <= LEAST_PVALUE
     if is_wrong and _misleads(found, rng):
         return _for_a_wrong_model(ends, found.pvalue, request)
-    for_profiles = Sampler(found.evaluation.objective.problem, rng).draws.slackened(_SLACK)
+    for_profiles = usual_draws(found.evaluation.objective.problem, rng)
     last, record = found.evaluation.focused(), run.recorder("finish")
     point, diagnostics = newton.finish(last, record, for_profiles, rng)
     if is_wrong and not diagnostics.converged:

@@ -22,6 +22,7 @@ from ..objective import (
     first_sizes,
     pvalue,
     scatter_at,
+    unit_free_inverse,
     with_scatter,
 )
 from ..parameters import Point
@@ -120,11 +121,9 @@ def _with_significant(
 
 def _unexplained(metric: np.ndarray, size: int) -> np.ndarray:
     """For each later parameter, the share of its effect that the first `size` cannot mimic."""
-    scale = np.sqrt(abs(np.diag(metric))) + 1e-300
-    correlation = metric / scale / scale[:, None]
-    across = correlation[:size, size:]
-    inverse = np.linalg.pinv(correlation[:size, :size], 1e-6, hermitian=True)
-    return 1 - (across * (inverse @ across)).sum(0)
+    across = metric[:size, size:]
+    mimicked = (across * (unit_free_inverse(metric[:size, :size], 1e-6) @ across)).sum(0)
+    return 1 - mimicked / (abs(np.diag(metric))[size:] + 1e-300)
 
 
 def _log_errors(evaluation: LearnedEvaluation) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from ..objective import Draws, Evaluation, Variances
+from ..objective import Draws, Evaluation, Variances, unit_free_inverse
 from .diagnostics import REJECTED, Diagnostics
 from .profiles import LEVELS, TO_THE_BOUND, profile
 from .solver_check import gradient_error
@@ -79,10 +79,9 @@ def linearise(evaluation: Evaluation, held: np.ndarray) -> Linearisation:
 def rejects_gradient(evaluation: Evaluation) -> bool:
     """Whether the point is too far from the minimum for chance: a score test, gᵀ(S + V)⁻¹g ~ χ²."""
     noise = evaluation.variances.sampling + evaluation.variances.simulation
-    spread = np.sqrt(np.diag(noise)) + 1e-150
-    z = evaluation.gradient / spread
-    inverse = np.linalg.pinv(noise / spread / spread[:, None], _COLLINEAR, hermitian=True)
-    return bool(special.chdtrc(len(z), z @ inverse @ z) < REJECTED)
+    gradient = evaluation.gradient
+    statistic = gradient @ unit_free_inverse(noise, _COLLINEAR) @ gradient
+    return bool(special.chdtrc(len(gradient), statistic) < REJECTED)
 
 
 def with_intervals(
@@ -156,6 +155,5 @@ def _add_profiles(
 
 def _allow_for_solver(found: Diagnostics, move: np.ndarray) -> None:
     """Count as error the `move` that a tighter solver would make, and say how large it is."""
-    correlation, z = found.covariance / found.errors / found.errors[:, None], move / found.errors
-    found.solver_error = float(np.sqrt(abs(z @ np.linalg.pinv(correlation, hermitian=True) @ z)))
+    found.solver_error = float(abs(move @ unit_free_inverse(found.covariance, 1e-15) @ move) ** 0.5)
     found.covariance += np.nan_to_num(np.outer(move, move))

@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ...data.groups import PaddedGroups
+from ..inverse import unit_free_inverse
 from ..problem import Problem
 from ..ranks import pools
 from .features import Features
@@ -129,7 +130,7 @@ def _standardisation(symptoms: list[_Symptoms], parameters: int) -> np.ndarray:
     spread = np.sqrt(np.diag(covariance))
     scale = np.where(spread > 0, 1 / spread, 0.0)
     correlation = covariance * scale * scale[:, None]
-    of_scores = np.linalg.pinv(correlation[-parameters:, -parameters:], 1e-10, hermitian=True)
+    of_scores = unit_free_inverse(correlation[-parameters:, -parameters:], 1e-10)
     slopes = of_scores @ correlation[-parameters:, :-parameters]
     left = 1 - (slopes * correlation[-parameters:, :-parameters]).sum(0)
     # Of a symptom that the scores explain almost wholly, the rest is only the error of that slope.

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...errors import SolverError
 from ..evaluation import Evaluation, Variances, simulation_variance
+from ..inverse import unit_free_inverse
 from ..problem import SCRAMBLES
 from ..simulated import AffineMap, Simulated
 from .check import pooled_statistic
@@ -87,10 +88,7 @@ class LearnedEvaluation(Evaluation):
             np.einsum("g,gpf,gf->p", mass, changes.mean(0), data - mean.mean(0))
             for (mass, data), (mean, changes) in zip(self.objective.means, self._means, strict=True)
         ]
-        metric = self.metric()
-        scale = np.sqrt(np.diag(metric)) + 1e-150
-        inverse = np.linalg.pinv(metric / scale / scale[:, None], 1e-12, hermitian=True)
-        move = inverse @ (np.sum(pulls, 0) / scale) / scale
+        move = unit_free_inverse(self.metric(), 1e-12) @ np.sum(pulls, 0)
         found, objective = copy.copy(self), copy.copy(self.objective)
         objective.means = [
             DataMeans(mass, mean.mean(0) + move @ changes.mean(0))

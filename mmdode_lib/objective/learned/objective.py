@@ -21,6 +21,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ...data.groups import PaddedGroups
+from ...errors import SolverError
 from ...parameters import Point
 from ..evaluation import Objective
 from ..problem import Draws
@@ -58,7 +59,10 @@ class LearnedKernel(NamedTuple):
         n, m = f.shape[1:]
         ridge = np.where(np.arange(m) < features.normal_count, (m / n) ** 2, _RIDGE * m / n)
         ridge = ridge * np.diagonal(covariance, axis1=1, axis2=2) + 1e-10
-        root = np.linalg.cholesky(covariance + ridge[:, None] * np.eye(m))
+        try:
+            root = np.linalg.cholesky(covariance + ridge[:, None] * np.eye(m))
+        except np.linalg.LinAlgError:
+            raise SolverError("The simulations are too extreme to learn a kernel from.") from None
         whitening = np.linalg.inv(root).swapaxes(1, 2)
         return cls(features, centre, whitening, m - np.vecdot(ridge, (whitening**2).sum(2)))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...gradients import Simulations
 from ...parameters import Point
-from ..problem import SCRAMBLES, DrawSize, Problem
+from ..problem import SCRAMBLES, Draws, DrawSize, Problem
 from ..simulated import Simulated
 from .evaluation import LearnedEvaluation
 from .knees import choose_knees
@@ -17,10 +17,8 @@ from .objective import LearnedObjective
 from .screening import Screen
 
 _IN_ALL = 4096  # simulations, unless there are many groups
-_LOSS, _MOST_IN_ALL = (
-    0.15,
-    32_768,
-)  # they grow if noise adds this share to a variance, up to so many
+_LOSS = 0.15  # the share of a variance that noise in D may add before they grow
+_MOST_IN_ALL = 32_768
 _FOR_EACH, _FEWEST = 256, 128  # for a small group
 _MOST_NUMBERS = 2**24  # in their Jacobians, beyond which groups get fewer
 _SLACK = 30  # times the solver's tolerance, for simulations that only steer
@@ -89,6 +87,12 @@ class Sample(NamedTuple):
             if not _is_swamped(found := LearnedEvaluation(objective, self.simulated)):
                 break
         return found
+
+
+def usual_draws(problem: Problem, rng: np.random.Generator) -> Draws:
+    """As many as a `Sampler` has before it grows, solved only well enough to steer."""
+    n, fewest = _size(problem, rough=False)
+    return problem.draw(n, rng, SCRAMBLES, _SLACK, fewest)
 
 
 def wanted_growth(evaluation: LearnedEvaluation) -> int:
