@@ -1,4 +1,4 @@
-"""The ``draw`` argument of a model's functions: random values, differentiable in their laws."""
+"""The ``draw`` argument of a model's functions: random values, made from standard normals."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,10 +9,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from .engine import Table, count_quantile, gamma_quantile
 from .errors import as_array, unknown
 
 Numbers = Tensor | ArrayLike | Sequence[Tensor | float]
 Size = int | Sequence[int] | None
+_TINY = 1e-300  # the least value of an argument that must be above 0
 
 
 def tensor(value: Numbers) -> Tensor:
@@ -26,21 +28,39 @@ def _normal_cdf(z: Tensor) -> Tensor:
     return 0.5 * torch.erfc(z * -math.sqrt(0.5))
 
 
+def _require(value: Numbers | None, what: str, low: float = 0.0, high: float = math.inf) -> None:
+    """Check an argument that is a plain number. Any other that is out of range gives NaN."""
+    if isinstance(value, int | float) and not low <= value <= high:
+        raise ValueError(f"{what} must lie between {low:g} and {high:g}, not at {value}.")
+
+
+def checked(values: Tensor, draw: "Draw") -> Tensor:
+    """The `values`, with NaN first if a class had impossible weights, which a `where` would hide."""
+    if not draw.classes:
+        return values
+    are_possible = torch.cat([weights for _, weights in draw.classes]).amin() >= 0
+    return torch.cat([torch.where(are_possible, values[:1], math.nan), values[1:]])
+
+
 class Draw:
     """Each method transforms standard normal numbers, which it takes from `source`.
 
     Arguments broadcast against each other and against `size`. A new law is one more method: it
-    gets its normals from `_take`, and turns them into its values by differentiable torch arithmetic.
+    gets its normals from `_take`, and turns them into its values by torch arithmetic.
+    `varies` says whether an argument depends on a parameter, a covariate or another draw.
     """
 
-    def __init__(self, source: Callable[[int], Tensor]) -> None:
-        self._source = source
+    def __init__(
+        self, source: Callable[[int], Tensor], varies: Callable[[object], bool] = lambda _: True
+    ) -> None:
+        self._source, self._varies = source, varies
         self.count = 0
-        self.choices: list[tuple[int, np.ndarray]] = []
+        self.choices: list[Table] = []
+        self.classes: list[tuple[Tensor, Tensor]] = []
 
     def __getattr__(self, name: str) -> NoReturn:
         laws = [law for law in vars(Draw) if not law.startswith("_")]
-        raise AttributeError(unknown(name, laws, "draw") + " A draw must be differentiable.")
+        raise AttributeError(unknown(name, laws, "draw"))
 
     def _take(self, size: Size, *arguments: Numbers) -> tuple[Tensor, ...]:
         """Standard normals of the broadcast shape, then each of the `arguments` as a tensor."""
@@ -99,11 +119,102 @@ class Draw:
             value, cov = value + column * z[j], cov - column[:, None] * column
         return value
 
-    def choice(self, rows: Numbers) -> Tensor:
-        """One of `rows` (numbers, or rows of numbers), each as likely as any other."""
+    def exponential(self, mean: Numbers, size: Size = None) -> Tensor:
+        _require(mean, "The mean of draw.exponential")
+        z, mean = self._take(size, mean)
+        return -mean * torch.log(_normal_cdf(-z))
+
+    def gamma(self, mean: Numbers, shape: Numbers, size: Size = None) -> Tensor:
+        """Its variance is mean²/`shape`."""
+        _require(mean, "The mean of draw.gamma")
+        _require(shape, "The shape of draw.gamma", _TINY)
+        z, mean, shape = self._take(size, mean, shape)
+        return mean / shape * gamma_quantile(shape, _normal_cdf(-z))
+
+    def student_t(
+        self, df: Numbers, location: Numbers = 0.0, scale: Numbers = 1.0, size: Size = None
+    ) -> Tensor:
+        """A normal over the root of an independent χ²/`df`."""
+        _require(df, "The df of draw.student_t", _TINY)
+        z, df, location, scale = self._take(size, df, location, scale)
+        return location + scale * z / torch.sqrt(self.gamma(1.0, df / 2, z.shape))
+
+    def poisson(self, mean: Numbers, size: Size = None) -> Tensor:
+        _require(mean, "The mean of draw.poisson")
+        z, mean = self._take(size, mean)
+        return count_quantile(_normal_cdf(z), mean, tensor(0.0))
+
+    def binomial(self, n: Numbers, probability: Numbers, size: Size = None) -> Tensor:
+        """The successes in `n` trials, which are rounded to a whole number."""
+        _require(n, "The n of draw.binomial")
+        _require(probability, "The probability of draw.binomial", 0, 1)
+        z, n, probability = self._take(size, n, probability)
+        trials = torch.round(n)
+        return count_quantile(_normal_cdf(z), trials * probability, -1 / trials)
+
+    def negative_binomial(self, mean: Numbers, dispersion: Numbers, size: Size = None) -> Tensor:
+        """A count whose variance is mean + mean²/`dispersion`."""
+        _require(mean, "The mean of draw.negative_binomial")
+        _require(dispersion, "The dispersion of draw.negative_binomial", _TINY)
+        z, mean, dispersion = self._take(size, mean, dispersion)
+        excess = torch.where(dispersion > 0, 1 / dispersion, math.nan)
+        return count_quantile(_normal_cdf(z), mean, excess)
+
+    def bernoulli(self, probability: Numbers, size: Size = None) -> Tensor:
+        """1 with this `probability`, and otherwise 0."""
+        _require(probability, "The probability of draw.bernoulli", 0, 1)
+        z, probability = self._take(size, probability)
+        chances = probability.expand(z.shape).reshape(-1)
+        found = [
+            self._class(z_i, torch.stack([1 - p, p]))
+            for z_i, p in zip(z.reshape(-1), chances, strict=True)
+        ]
+        return torch.cat(found).reshape(z.shape)
+
+    def choice(self, rows: Numbers, weights: Numbers | None = None) -> Tensor:
+        """One of `rows` (numbers, or rows of numbers), with chances in proportion to the `weights`.
+
+        Both may depend on parameters and covariates. By default all rows are equally likely.
+        """
+        if not self._varies([rows, weights]):
+            return self._from_table(rows, weights)
+        table = tensor(rows)
+        chances = torch.ones(table.shape[:1]) if weights is None else tensor(weights)
+        _check_choice(table.shape, chances.shape)
+        beyond, found = self._class(self._take(None)[0], chances / chances.sum()), table[0]
+        for is_beyond, row in zip(beyond, table[1:], strict=True):
+            found = torch.where(is_beyond > 0.5, row, found)
+        return found
+
+    def _class(self, z: Tensor, weights: Tensor) -> Tensor:
+        """For each class but the last, 1 if a later one is drawn, and otherwise 0."""
+        later = weights.flip(0).cumsum(0).flip(0)[1:]
+        beyond = torch.floor(_normal_cdf(z) + later)
+        self.classes.append((beyond, weights))
+        return beyond
+
+    def _from_table(self, rows: Numbers, weights: Numbers | None) -> Tensor:
+        """Constant rows are looked up beforehand, so there may be thousands."""
         table = as_array(rows, "The rows of draw.choice")
-        if table.ndim == 0 or not table.size or not np.isfinite(table).all():
-            raise ValueError("draw.choice needs at least one row, and only finite numbers.")
+        chances = (
+            np.ones(table.shape[:1])
+            if weights is None
+            else as_array(weights, "The weights of draw.choice")
+        )
+        _check_choice(table.shape, chances.shape)
+        if not (np.isfinite(table).all() and chances.min() >= 0 and 0 < chances.sum() < np.inf):
+            raise ValueError("draw.choice needs only finite numbers, and weights of at least 0.")
         flat = table.reshape(len(table), -1)
-        self.choices.append((self.count, flat[np.argsort(flat[:, 0], kind="stable")]))
+        order = np.argsort(flat[:, 0], kind="stable")
+        self.choices.append(Table(self.count, flat[order], chances[order].cumsum() / chances.sum()))
         return self._take(table.shape[1:])[0]  # the batch puts a row in place of these normals
+
+
+def _check_choice(rows: Sequence[int], weights: Sequence[int]) -> None:
+    """From the shapes of its arguments."""
+    if not rows or not math.prod(rows):
+        raise ValueError("draw.choice needs at least one row.")
+    if tuple(weights) != (rows[0],):
+        raise ValueError(
+            f"draw.choice has {rows[0]} rows, so it needs as many weights, not shape {tuple(weights)}."
+        )

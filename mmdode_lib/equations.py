@@ -1,6 +1,7 @@
 """The user's functions for one individual, in the one form in which the engine calls them."""
 
 import copy
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .draws import Draw, tensor
+from .draws import Draw, checked, tensor
 from .errors import unknown
 from .parameters import Space
 
@@ -77,8 +78,8 @@ class Equations:
     def has_jumps_or_noise(self) -> bool:
         return bool(self.jumps or self.diffusion)
 
-    def new_draw(self, source: Callable[[int], Tensor]) -> Draw:
-        return Draw(source)
+    def new_draw(self, source: Callable[[int], Tensor], varies: Callable[[object], bool]) -> Draw:
+        return Draw(source, varies)
 
     def on(self, device: torch.device) -> "Equations":
         """With copies of the networks. A call swaps their weights, which other threads would see."""
@@ -104,8 +105,8 @@ class Equations:
     def values(self, p: object) -> list[Tensor]:
         return [value for value in vars(p).values() if isinstance(value, Tensor)]
 
-    def start(self, p: object, draw: object) -> Tensor:
-        return vector(self.initial(p, draw), "the initial state")
+    def start(self, p: object, draw: Any) -> Tensor:
+        return checked(vector(self.initial(p, draw), "the initial state"), draw)
 
     def rate(self, t: Tensor, x: Tensor, p: object) -> Tensor:
         return vector(self.rhs(t.clone(), x.clone(), p), "dx/dt", len(x))
@@ -113,18 +114,38 @@ class Equations:
     def noise(self, t: Tensor, x: Tensor, p: object) -> Tensor:
         if not self.diffusion:
             return torch.zeros_like(x)
-        return vector(self.diffusion(t.clone(), x.clone(), p), "the noise", len(x))
+        g = self.diffusion(t.clone(), x.clone(), p)
+        return _matrix(g, len(x)) if _is_matrix(g, len(x)) else vector(g, "the noise", len(x))
 
-    def measure(self, t: Tensor, x: Tensor, p: object, draw: object) -> Tensor:
+    def measure(self, t: Tensor, x: Tensor, p: object, draw: Any) -> Tensor:
         seen = self.observe(t.clone(), x.clone(), p, draw) if self.observe else x
-        return vector(seen, "the observation")
+        return checked(vector(seen, "the observation"), draw)
 
-    def events(self, p: object, states: int) -> list[Tensor]:
-        """Each jump as its time followed by its change of state."""
+    def events(self, p: object, x: Tensor) -> list[Tensor]:
+        """Each jump as its time followed by its change of the state `x`."""
         events: list[Any] = list(self.jumps(p)) if self.jumps else []
         if not all(isinstance(event, tuple | list) and len(event) == 2 for event in events):
             raise ValueError("it must return a list of (time, change of state) pairs.")
-        return [torch.cat([tensor(t).reshape(1), vector(c, "a change", states)]) for t, c in events]
+        found = []
+        for time, change in events:
+            change = change(x.clone()) if callable(change) else change
+            found.append(torch.cat([tensor(time).reshape(1), vector(change, "a change", len(x))]))
+        return found
+
+
+def _is_matrix(g: Any, states: int) -> bool:
+    """Whether a diffusion has a row for each state, as a 2-D array or as a list of rows."""
+    if not isinstance(g, tuple | list):
+        return getattr(g, "ndim", 0) == 2 and len(g) == states
+    rows = (isinstance(row, tuple | list) or math.prod(getattr(row, "shape", ())) > 1 for row in g)
+    return len(g) == states and all(rows)
+
+
+def _matrix(g: Any, states: int) -> Tensor:
+    rows = [vector(g[i], "a row of the noise") for i in range(states)]
+    if len(lengths := sorted({len(row) for row in rows})) > 1:
+        raise ValueError(f"each row needs one entry for each noise, but they have {lengths}.")
+    return torch.stack(rows)
 
 
 def _call_network(

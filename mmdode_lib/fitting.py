@@ -12,9 +12,9 @@ from .errors import check_rtol, whole_number
 from .gradients import check_gradient
 from .kernels import Kernel, check_kernel
 from .method import Method, Progress, Request, Run
-from .model import Model
 from .objective import KernelChoice, Problem
 from .parameters import Point
+from .population import Population
 from .results import Fit, History
 from .tuning import default_method, scattered
 from .uncertainty import Diagnostics, Lazy, assess, solver_suffices
@@ -29,7 +29,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def fit(
-    model: Model,
+    model: Population,
     data: Data,
     *,
     start: Values | None = None,
@@ -55,7 +55,7 @@ def fit(
         4 to 48 by itself, or one for a network. The others make one.
     rtol : the solver's tolerance to begin with; by default 10⁻⁶. If the solver's error would move
         an estimate by over a tenth of a standard error, the fit tightens it and runs again.
-    n_jobs : joblib's workers for the starts. The result does not depend on it.
+    n_jobs : joblib's workers, for the starts and a `Simulator`. The result does not depend on it.
     progress : whether to show a bar; by default, one appears after two seconds.
     callback : called with the parameters at each step. It keeps all starts in this process.
 
@@ -70,10 +70,8 @@ def fit(
     _check_types(model, data, method)
     method = method or default_method(model.space)
     _check_choices(model, method, kernel, gradient)
-    options, rng = (
-        Options() if rtol is None else Options(check_rtol(rtol)),
-        np.random.default_rng(seed),
-    )
+    options = (Options() if rtol is None else Options(check_rtol(rtol)))._replace(n_jobs=n_jobs)
+    rng = np.random.default_rng(seed)
     points = _starts(model, start or {}, starts, rng)
     problem = Problem(model, data, points[0], model.device(start), gradient, options)
     bar = Progress(progress, method.steps and method.steps * len(points), callback)
@@ -106,7 +104,10 @@ def _minimise(method: Method, request: Request) -> Fit:
 
 
 def _starts(
-    model: Model, start: Values, starts: int | Sequence[Values] | None, rng: np.random.Generator
+    model: Population,
+    start: Values,
+    starts: int | Sequence[Values] | None,
+    rng: np.random.Generator,
 ) -> list[Point]:
     if not isinstance(starts, Sequence):
         first = model.space.point(start)
@@ -118,8 +119,10 @@ def _starts(
 
 
 def _check_types(model: object, data: object, method: object) -> None:
-    if not isinstance(model, Model):
-        raise ValueError(f"model must be an md.Model, not {type(model).__name__}.")
+    if not isinstance(model, Population):
+        raise ValueError(
+            f"model must be an md.Model or an md.Simulator, not {type(model).__name__}."
+        )
     if not isinstance(data, Data):
         raise ValueError(
             f"data must be an md.Data, not {type(data).__name__}. Build one with "
@@ -131,7 +134,7 @@ def _check_types(model: object, data: object, method: object) -> None:
         )
 
 
-def _check_choices(model: Model, method: Method, kernel: Kernel | None, gradient: str) -> None:
+def _check_choices(model: Population, method: Method, kernel: Kernel | None, gradient: str) -> None:
     check_gradient(gradient)
     if not model.space.free_size:
         raise ValueError("The model has nothing to fit. Wrap a start in md.Positive or md.Real.")

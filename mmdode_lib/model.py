@@ -5,28 +5,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 
-from .engine import (
-    CPU,
-    CovariateLayout,
-    Designs,
-    Options,
-    Simulator,
-    float64_device,
-    obstacle,
-    ode_simulator,
-    random_normals,
-)
-from .equations import Equations, Names, as_dict
-from .errors import as_array, check_rtol, one_of, whole_number
-from .gradients import Autograd, Entries, Simulations, check_gradient, choose_path
-from .parameters import Space
+from .engine import Designs, Simulator, obstacle, ode_simulator
+from .equations import Equations, vector
+from .population import Noise, Population, read_covariates
 
 Function = Callable[..., Any]
 
 
-class Model:
+class Model(Population):
     """The population model of Papandreou (2019), equation 1.1. Each individual follows
 
         x′ = f(t, x; θ, ξ),    x(t₀) = x₀(θ, ξ, ε),    y(t) = h(t, x(t); θ, ξ, e(t)),
@@ -40,12 +27,13 @@ class Model:
     ----------
     rhs : ``rhs(t, x, p)`` is dx/dt.
     initial : ``initial(p, draw)`` is the state at `t0`.
-    params : name → `Positive`, `Real`, `Between`, `Covariance`, a ``torch.nn.Module`` whose
-        weights are fitted, or a number that is held fixed.
+    params : name → `Positive`, `Real`, `Between`, `Covariance`, `Simplex`, a ``torch.nn.Module``
+        whose weights are fitted, or a number that is held fixed.
     effects : ``effects(p, draw)`` is a dict, drawn once per individual, that joins ``p``.
     observe : ``observe(t, x, p, draw)`` is what is measured; by default, the state.
-    jumps : ``jumps(p)`` is a list of (time, change of state).
-    diffusion : ``diffusion(t, x, p)`` is the diagonal Itô noise of an SDE.
+    jumps : ``jumps(p)`` is a list of (time, change of state). A change may be a function of x.
+    diffusion : ``diffusion(t, x, p)`` is the Itô noise of an SDE: one number for each state, or
+        a matrix (states, noises).
 
     Examples
     --------
@@ -74,25 +62,15 @@ class Model:
         arguments: tuple[str, ...] = getattr(getattr(rhs, "__code__", None), "co_varnames", ())
         if arguments[:2] in (("x", "t"), ("y", "t"), ("u", "t"), ("state", "t")):
             raise ValueError(f"`rhs` takes the time first: rhs(t, {arguments[0]}, p).")
-        if not isinstance(params, Mapping):
-            raise ValueError(f"`params` must be a dict from names to parameters, not {params!r}.")
-        if not np.isfinite(t0):
-            raise ValueError(f"t0 must be finite, not {t0}.")
-        self.space = Space(params)
-        self.equations = Equations(self.space, *functions, float(t0))
+        super().__init__(params, t0)
+        self.equations = Equations(self.space, *functions, self.t0)
 
     def route(self, covariates: Mapping[str, object] | None = None) -> str:
         """Say which solver takes this model: "compiled", or "PyTorch" and why."""
-        theta, (layout, _) = (
-            self.space.flatten(self.space.gather(None)),
-            _read_covariates(covariates or {}, None),
-        )
+        theta = self.space.flatten(self.space.gather(None))
+        layout, _ = read_covariates(covariates or {}, None)
         why = obstacle(self.equations, layout, theta, self.device())
         return f"PyTorch, because {why}" if why else "compiled"
-
-    def device(self, params: Mapping[str, object] | None = None) -> torch.device:
-        """Where the model is solved: on the device of any tensor among its parameters."""
-        return _device_of(self.space.gather(params))
 
     def simulator(
         self,
@@ -103,108 +81,22 @@ class Model:
         sample_size: int,
         dt: float | None = None,
     ) -> Simulator:
-        """The generator y = G(θ, u) under `designs`, as `engine.ode_simulator` describes it."""
         return ode_simulator(self.equations, designs, theta, active, device, sample_size, dt)
 
-    def simulate(
-        self,
-        times: ArrayLike,
-        n: int,
-        *,
-        params: Mapping[str, object] | Names | None = None,
-        covariates: Mapping[str, object] | None = None,
-        seed: int | None = None,
-        gradient: str = "auto",
-        rtol: float = 1e-6,
-        atol: ArrayLike = 0.0,
-        on_failure: str = "raise",
-        dt: float | None = None,
-    ) -> torch.Tensor:
-        """Observe `n` individuals at `times`, as a float64 tensor (n, times, outputs).
+    def with_noise(self, noise: Noise, params: Mapping[str, object]) -> "Model":
+        own = self.equations
 
-        Parameters
-        ----------
-        params : values that replace the starts. The result is differentiable in any tensor here,
-            and in the weights of the model's networks.
-        covariates : name → one number, or one for each individual. ``doses`` is a list of
-            (time, amount).
-        gradient : "forward" (sensitivity equations), "adjoint" or "auto".
-        rtol, atol : the error allowed in each step. Without `atol` it is relative, however small a
-            state gets.
-        on_failure : "raise" a `SolverError`, or fill that individual's row with "nan".
-        dt : the length of the pieces in which an SDE's noise is drawn; by default a pilot run chooses.
-        """
-        times, n = as_array(times, "times"), whole_number(n, "n")
-        self.check_times(times)
-        check_gradient(gradient)
-        options = _options(rtol, atol, on_failure, dt)
-        values = self.space.gather(as_dict(params))
-        theta, device = self.space.flatten(values), _device_of(values)
-        active, tensors = self._to_differentiate(values)
-        point, order = Entries(theta, active), times.argsort(kind="stable")
-        layout, rows = _read_covariates(covariates or {}, n)
-        designs = Designs(layout, rows[None], times[order][None])
+        def observe(t: torch.Tensor, x: torch.Tensor, p: Any, draw: Any) -> torch.Tensor:
+            seen = own.observe(t, x, p, draw) if own.observe else x
+            return noise(vector(seen, "the observation"), p, draw)
 
-        simulator = self.simulator(designs, theta, active, device, n, dt)
-        batch = simulator.draw(n, random_normals(np.random.default_rng(seed)))
-        path = choose_path(gradient, simulator, point.size) if tensors else Simulations
-        simulations = path(simulator, batch, point, options)
-        y = Autograd.apply(simulations, *tensors) if tensors else torch.from_numpy(simulations.y)
-        y = y.to(device)
-        return y if (designs.times[0] == times).all() else y[:, np.argsort(order)]
-
-    def _to_differentiate(self, values: list[object]) -> tuple[np.ndarray, list[torch.Tensor]]:
-        """The entries of theta that autograd follows, and their tensors."""
-        active, tensors = np.zeros(self.space.size, bool), []
-        for entry, value in zip(self.space.entries, values, strict=True):
-            if isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled():
-                active[entry.values] = True
-                tensors.append(value)
-        return active, tensors
-
-    def check_times(self, times: np.ndarray) -> None:
-        if times.ndim != 1 or not times.size or not np.isfinite(times).all():
-            raise ValueError(f"times must be a list of one or more finite numbers, not {times}.")
-        if times.min() < self.equations.t0:
-            raise ValueError(
-                f"The time {times.min():g} comes before the model's t0 = {self.equations.t0:g}."
-            )
-
-
-def _options(rtol: float, atol: ArrayLike, on_failure: str, dt: float | None) -> Options:
-    one_of(on_failure, "on_failure", "raise", "nan")
-    floor = as_array(atol, "atol")
-    if not ((floor >= 0).all() and (dt is None or dt > 0)):
-        raise ValueError(f"Need atol ≥ 0 and dt > 0, not {floor} and {dt}.")
-    return Options(check_rtol(rtol), floor, on_failure == "raise")
-
-
-def _device_of(values: list[object]) -> torch.device:
-    devices = (float64_device(v.device) for v in values if isinstance(v, torch.Tensor))
-    return next((device for device in devices if device != CPU), CPU)
-
-
-def _read_covariates(
-    covariates: Mapping[str, object], n: int | None
-) -> tuple[CovariateLayout, np.ndarray]:
-    """Their layout, and one row of values for everybody or for each individual."""
-    if not covariates:
-        return CovariateLayout(), np.empty((1, 0))
-    columns = []
-    for name, value in covariates.items():
-        array = as_array(value, f"Covariate {name!r}")
-        if getattr(value, "requires_grad", False):
-            raise ValueError(f"Covariate {name!r} requires grad; make it a parameter instead.")
-        if not np.isfinite(array).all():
-            raise ValueError(f"Covariate {name!r} must be finite, not {value}.")
-        if name != "doses" and n and array.shape not in ((), (n,)):
-            raise ValueError(f"Covariate {name!r} needs 1 or {n} values, not shape {array.shape}.")
-        columns += [] if name == "doses" else [array]
-    doses = as_array(covariates.get("doses", []), "doses")
-    if doses.size and doses.shape[1:] != (2,):
-        raise ValueError(f"doses must be a list of (time, amount), not {covariates['doses']}.")
-    names = tuple(name for name in covariates if name != "doses")
-    layout = CovariateLayout(names, len(doses) if "doses" in covariates else None)
-    if not layout.size:
-        return layout, np.empty((1, 0))
-    return layout, np.column_stack(np.broadcast_arrays(*columns, *doses.ravel()))
+        return Model(
+            own.rhs,
+            own.initial,
+            {**self.space.declared, **params},
+            effects=own.effects,
+            observe=observe,
+            jumps=own.jumps,
+            diffusion=own.diffusion,
+            t0=self.t0,
+        )

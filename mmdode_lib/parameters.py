@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 
 from .engine import float64_device
 from .errors import as_array, unknown
+
+_ROUNDED_WEIGHTS = 0.02  # by which their sum may miss 1, as that of 0.33, 0.33 and 0.33 does
 
 
 class Real:
@@ -117,6 +119,40 @@ class Covariance(Real):
         return (root @ root.T).ravel(), (changes + changes.swapaxes(1, 2)).reshape(len(free), -1)
 
 
+class Simplex(Real):
+    """Weights above 0 that add up to 1, such as those of the classes in ``draw.choice``.
+
+    It is fitted by breaking a stick: as the logit of each weight's share of what the earlier ones left.
+    """
+
+    low, high, has_units = 0.0, 1.0, False
+
+    def __init__(self, start: ArrayLike) -> None:
+        super().__init__(start)
+        self.start /= self.start.sum()
+
+    def logs(self) -> np.ndarray:
+        return np.ones(len(self.start) - 1, bool)
+
+    def check(self, value: np.ndarray, what: str) -> None:
+        are_weights = value.ndim == 1 and len(value) > 1 and (value > 0).all()
+        if not (are_weights and abs(value.sum() - 1) <= _ROUNDED_WEIGHTS):
+            raise ValueError(
+                f"{what} must be two or more weights above 0 that add up to 1, not {value}."
+            )
+
+    def to_free(self, value: np.ndarray) -> np.ndarray:
+        later = value[::-1].cumsum()[::-1][1:]
+        return np.log(value[:-1] / later)
+
+    def from_free(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        share, rest = np.exp(-np.logaddexp(0, [-free, free]))
+        weights = np.append(share, 1) * np.append(1, rest.cumprod())
+        slopes = np.triu(-share[:, None] * weights, 1)
+        np.fill_diagonal(slopes, rest * weights[:-1])
+        return weights, slopes
+
+
 class Entry(NamedTuple):
     """One array of parameters: a declared name, or one `weight` tensor of a network."""
 
@@ -219,6 +255,14 @@ class Space:
             else:
                 values[entry.name] = value if entry.shape else float(value)
         return {name: values[name] for name in self.declared}
+
+    def moving(self, places: Iterable[int]) -> np.ndarray:
+        """The places in `free` of the numbers that move any of these `places` in `theta`."""
+        chosen, found = np.isin(np.arange(self.size), list(places)), np.zeros(self.free_size, bool)
+        for entry, kind in self.fitted:
+            own = chosen[entry.values]
+            found[entry.free] = own.any() if isinstance(kind, Covariance | Simplex) else own
+        return np.flatnonzero(found)
 
     def bounds(self) -> np.ndarray:
         """The least and the greatest value of each number in `theta`."""

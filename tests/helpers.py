@@ -38,7 +38,7 @@ def problem_of(model, data, rtol=1e-6, **start):
 class LeastSquares:
     """½‖r(θ)‖² as a `method.Evaluation`. `residuals` gives r and its Jacobian, or None to fail."""
 
-    resolution = 1e-6
+    resolution, jitter = 1e-6, 0.0
 
     def __init__(self, residuals, free, matrix_free=False):
         self.residuals, self.free, self.matrix_free = residuals, np.array(free, float), matrix_free

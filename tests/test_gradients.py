@@ -56,7 +56,7 @@ def test_sensitivities_by_way_of_the_effects_match_the_closed_form():
     model = md.Model(
         lambda t, x, p: -p.own * x,
         lambda p, draw: draw.lognormal(p.x0, p.x0_sd),
-        dict(k=md.Positive(0.7), sd=md.Positive(0.4), x0=md.Positive(2.0), x0_sd=md.Positive(0.3)),
+        {k: md.Positive(v) for k, v in {"k": 0.7, "sd": 0.4, "x0": 2.0, "x0_sd": 0.3}.items()},
         effects=lambda p, draw: {"own": draw.normal(p.k, p.sd)},
         observe=lambda t, x, p, draw: x * p.k,
     )  # fmt: skip

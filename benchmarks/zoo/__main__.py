@@ -8,7 +8,16 @@ import pandas as pd
 
 from ..study import each, main, row
 from .bounds import bound
-from .catalogue import EFFICIENCY, HELD_OUT, OTHERS, UNTIDY, WIDE_DECAY, second_kind
+from .catalogue import (
+    ABRUPT,
+    ABRUPT_HELD_OUT,
+    EFFICIENCY,
+    HELD_OUT,
+    OTHERS,
+    UNTIDY,
+    WIDE_DECAY,
+    second_kind,
+)
 from .studies import Study, tally
 
 _SETS = 100
@@ -37,10 +46,23 @@ def development() -> dict[str, Any]:
     return _table(EFFICIENCY | UNTIDY | OTHERS)
 
 
+def abrupt() -> dict[str, Any]:
+    with_bounds = {name: ABRUPT[name] for name in ("two classes", "a rare class in counts")}
+    return _table(ABRUPT) | _over_bounds(with_bounds)
+
+
+def abrupt_held_out() -> dict[str, Any]:
+    return _table(ABRUPT_HELD_OUT)
+
+
 def efficiency() -> dict[str, Any]:
+    return _over_bounds(EFFICIENCY)
+
+
+def _over_bounds(studies: dict[str, Study]) -> dict[str, Any]:
     """Each parameter's median standard error, and its RMS error, over the Cramér–Rao bound."""
     found = {}
-    for name, study in EFFICIENCY.items():
+    for name, study in studies.items():
         by_parameter, least = _outcomes(study).groupby("parameter", sort=False), bound(study)
         errors = by_parameter.error.apply(lambda error: np.sqrt(np.mean(error**2)))
         ratios = {"stderr": by_parameter.stderr.median() / least, "RMS": errors / least}
@@ -70,4 +92,4 @@ def seeds() -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    main(held_out, development, efficiency, power, seeds)
+    main(held_out, development, efficiency, power, seeds, abrupt, abrupt_held_out)

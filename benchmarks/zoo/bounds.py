@@ -1,11 +1,11 @@
-"""Cramér–Rao bounds for the `EFFICIENCY` problems, as relative standard errors."""
+"""Cramér–Rao bounds for the problems that have a likelihood, as relative standard errors."""
 
 from collections.abc import Callable
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
-from . import kinds
+from . import abrupt, kinds
 from .studies import Study
 
 Law = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -16,6 +16,8 @@ def bound(study: Study) -> np.ndarray:
     truth = np.array([*study.kind().truth.values()])
     if study.kind is kinds.oral:
         information = study.size * _oral_information(study)
+    elif "fast" in study.kind().truth:
+        information = study.size * _mixture_information(truth, study.kind().times)
     else:
         law = _ornstein_uhlenbeck if study.kind is kinds.ornstein_uhlenbeck else _log_growth
         information = _normal_information(law, truth, study.times(np.random.default_rng(0)))
@@ -43,6 +45,31 @@ def _normal_information(law: Law, truth: np.ndarray, t: np.ndarray) -> np.ndarra
     of_covariance = np.array([precision @ (c - covariance) / _NUDGE for _, c in moved])
     first = np.einsum("pni,nij,qnj->pq", of_mean, precision, of_mean)
     return first + np.einsum("pnij,qnji->pq", of_covariance, of_covariance) / 2
+
+
+def _mixture_information(truth: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """That of one cell of `abrupt.two_classes`, by quadrature over its rate and over what it shows."""
+    nodes, weights = special.roots_hermitenorm(80)
+
+    def chances(theta: np.ndarray) -> np.ndarray:
+        fast, slow, weight, spread, *noise = theta
+        levels = 1 - np.exp(
+            -np.outer([fast, slow], np.exp(spread * nodes)).reshape(-1, 1, 1) * times
+        )
+        if noise:
+            y = np.linspace(-0.5, 1.5, 1001)[:, None]
+            given = stats.norm.pdf(y, levels, *noise) * (y[1] - y[0])
+        else:
+            given = stats.poisson.pmf(np.arange(100)[:, None], abrupt.FULL_COUNT * levels)
+        return np.tensordot(
+            np.outer([weight, 1 - weight], weights / weights.sum()).ravel(), given, 1
+        )
+
+    here = chances(truth)
+    slopes = (
+        np.array([chances(truth * np.exp(s)) - here for s in _NUDGE * np.eye(len(truth))]) / _NUDGE
+    )
+    return np.einsum("pyt,qyt->pq", slopes / (here + 1e-300), slopes) / len(times)
 
 
 def _oral_information(study: Study, people: int = 4000, draws: int = 200_000) -> np.ndarray:

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from . import kinds
+from . import abrupt, kinds
 from .kinds import exponential
 from .studies import Study, decimals, digits, drop_out, junk_rows, missing, wrong_values
 
@@ -82,4 +82,21 @@ HELD_OUT = {
     "spring, 40 own times": Study(kinds.spring, 40, "own times", (decimals(2),)),
     "binding, 300, 1% zeros": Study(kinds.binding, 300, changes=(wrong_values(0.01, 0), digits(3))),
     "no noise, 100, 3 digits": Study(kinds.schnakenberg, 100, changes=(digits(3),)),
+}
+
+ABRUPT = {
+    "two classes": Study(abrupt.two_classes, 4000, "snapshots"),
+    "a rare class in counts": Study(partial(abrupt.two_classes, 0.05, True), 4000, "snapshots"),
+    "a slow minority": Study(abrupt.slow_minority, 500),
+    "onset and decay, noise 0.02": Study(partial(abrupt.onset, 0.3, 0.02), 500),
+    "onset and decay, noise 0.2": Study(partial(abrupt.onset, 0.3, 0.2), 500),
+    "onset, noise 0.02": Study(partial(abrupt.onset, 0, 0.02), 500),
+    "onset, noise 0.2": Study(partial(abrupt.onset, 0, 0.2), 500),
+    "a gene, by Gillespie": Study(abrupt.gene, 5000, "snapshots"),
+}
+
+ABRUPT_HELD_OUT = {
+    "parasite counts, 150, 10% missing": Study(abrupt.parasites, 150, changes=(missing(0.1),)),
+    "division, 200": Study(abrupt.division, 200, changes=(digits(3),)),
+    "colonies, 300": Study(abrupt.colonies, 300),
 }

@@ -1,4 +1,4 @@
-"""Two public data sets, downloaded on first use, checked and cached.
+"""Three public data sets, downloaded on first use, checked and cached.
 
 The environment variable ``MMDODE_DATA`` names a folder in which to look first.
 """
@@ -10,12 +10,17 @@ from typing import NamedTuple
 import numpy as np
 import pooch
 from flowio import FlowData
+from scipy.io import loadmat
 
 from .dataset import Data
 
 _GITHUB = "https://raw.githubusercontent.com/"
 _EGFP = _GITHUB + "henhagg/semple_mem/6206749b9a4e9757fa56ecf16317f06cb6d128ce/models/mrna_data/"
 _FLOW = _GITHUB + "ap-browning/internalisation/caefb4066d9065eb3abc4c4378883a5e64cc9ee4/Data/FCS/"
+_NGF = (
+    _GITHUB
+    + "ICB-DCM/ODEMM/299a80de7c7da77fcc79704c7a3eaaffcaba9629/examples/subpopulation_differences/data/"
+)
 _CY5, _BDP = "642nm (676_29) LinH", "488nm (520_40) LinH"
 _SHA256 = dict(
     line.split()[::-1]
@@ -51,6 +56,24 @@ def egfp() -> Data:
     cells = Data.wide(_fetch("20160427_mean_eGFP.xlsx", _EGFP), "columns")
     y = cells.values.reshape(len(cells), -1)
     return Data.trajectories(y, cells.time[: y.shape[1]] / 3600, outputs=["eGFP"])
+
+
+def ngf() -> Data:
+    """Phosphorylated Erk in 40,140 sensory neurons after nerve growth factor, against minutes.
+
+    The covariate `ngf` is the dose, in ng/ml. `dose_response` is 0 for a time course and 1 for a
+    second experiment, which has a scale of its own. Loos, Moeller, Fröhlich, Hucho and Hasenauer
+    (2018), Cell Systems 6:593. Data: BSD 3-clause licence.
+    """
+    file = loadmat(_fetch("data_PDL.mat", _NGF), squeeze_me=True, struct_as_record=False)
+    snapshots = []
+    for number, experiment in enumerate(file["D"][:2]):
+        times, doses = np.broadcast_arrays(experiment.t, experiment.u)
+        for time, dose, cells in zip(times, doses, experiment.y, strict=True):
+            snapshots.append(
+                (time, cells[~np.isnan(cells)], {"ngf": dose, "dose_response": number})
+            )
+    return Data.snapshots(snapshots, outputs=["pErk"])
 
 
 class Internalisation(NamedTuple):

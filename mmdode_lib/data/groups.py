@@ -33,6 +33,7 @@ class DesignSet(NamedTuple):
     doses: int | None  # how many each has; None if the data have no doses
     covariates: np.ndarray  # (designs, 1, covariates and then each dose's time and amount)
     times: np.ndarray  # (designs, times), padded with the last
+    lengths: np.ndarray  # (designs,): how many times are not padding
     fraction: float
 
 
@@ -198,7 +199,8 @@ def _design_sets(
         times = designs.times[_ranges(first_time[chosen], designs.length[chosen])[0]]
         set_of_design[chosen], place[chosen] = len(sets), np.arange(len(chosen))
         count = own_doses.shape[1] if data.dose else None
-        sets.append(DesignSet(count, covariates[:, None], times, fraction[chosen[0]]))
+        lengths, share = designs.length[chosen], fraction[chosen[0]]
+        sets.append(DesignSet(count, covariates[:, None], times, lengths, share))
     return sets, set_of_design, place
 
 

@@ -4,6 +4,7 @@ The rest of the library uses only the names below, and nothing here imports from
 `interface` says what a simulator offers, and is the place to start.
 """
 
+from .black_box import BlackBox
 from .interface import (
     TIGHTEST,
     Batch,
@@ -13,11 +14,13 @@ from .interface import (
     Options,
     Pullback,
     Simulator,
+    Table,
 )
 from .native import jit
 from .normals import random_normals, sobol_normals
 from .pairs import ZERO_DISTANCE, WeightedRows, pair_sums
 from .simulator import obstacle, ode_simulator
+from .special import count_quantile, gamma_quantile
 from .torch_state import CPU, float64_device
 
 __all__ = [
@@ -25,14 +28,18 @@ __all__ = [
     "TIGHTEST",
     "ZERO_DISTANCE",
     "Batch",
+    "BlackBox",
     "CovariateLayout",
     "Designs",
     "Normals",
     "Options",
     "Pullback",
     "Simulator",
+    "Table",
     "WeightedRows",
+    "count_quantile",
     "float64_device",
+    "gamma_quantile",
     "jit",
     "obstacle",
     "ode_simulator",

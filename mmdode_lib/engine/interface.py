@@ -30,7 +30,7 @@ class CovariateLayout(NamedTuple):
     def size(self) -> int:
         return len(self.covariates) + 2 * (self.doses or 0)
 
-    def named(self, row: Tensor) -> dict[str, object]:
+    def named(self, row: Tensor | np.ndarray) -> dict[str, object]:
         values: dict[str, object] = {name: row[i] for i, name in enumerate(self.covariates)}
         if self.doses is not None:
             pairs = range(len(self.covariates), self.size, 2)
@@ -44,6 +44,7 @@ class Designs(NamedTuple):
     layout: CovariateLayout
     covariates: np.ndarray  # (designs, 1 or individuals, layout.size)
     times: np.ndarray  # (designs, times), ascending
+    lengths: np.ndarray | None = None  # (designs,): how many of the times are not padding
 
 
 class Batch(NamedTuple):
@@ -67,6 +68,7 @@ class Options(NamedTuple):
     atol: float | np.ndarray = 0.0
     strict: bool = True  # raise a SolverError, instead of filling that row with NaN
     fewest_steps: int = 1  # from t0 to the last time
+    n_jobs: int | None = None  # joblib's workers, for a simulator that we do not solve ourselves
 
     def tightened(self) -> Options:
         """A thousand times tighter, with steps that end at other times even where nothing moves."""
@@ -95,6 +97,10 @@ class Simulator(Protocol):
     def reads_doses(self) -> bool: ...
 
     @property
+    def abrupt(self) -> dict[int, str]:
+        """The entries of theta in which observations jump, with the cause. Their `jvp` is 0."""
+
+    @property
     def adjoint_cost(self) -> int:
         """How many forward sensitivities take as long as one `vjp`."""
 
@@ -118,12 +124,24 @@ class Simulator(Protocol):
     def signature(self, theta: np.ndarray) -> np.ndarray:
         """A few numbers that change if the model does; NaN where unknown."""
 
+    def classes(self, theta: np.ndarray) -> list[np.ndarray]:
+        """For each draw of a class, (classes, numbers, probes) that describe each, its weight first."""
+
+
+class Table(NamedTuple):
+    """The constant `rows` of a ``draw.choice``, one of which stands in for normals from the `first`."""
+
+    first: int
+    rows: np.ndarray
+    shares: np.ndarray  # the chance of each row or an earlier one
+
 
 class RandomSource(Protocol):
     """The ``draw`` that a model's functions get. It counts the standard normals that they take."""
 
     count: int
-    choices: list[tuple[int, np.ndarray]]  # where a row of this table stands in for normals
+    choices: list[Table]
+    classes: list[tuple[Tensor, Tensor]]  # whether the class is above each but the last; weights
 
 
 class Equations(Protocol):
@@ -149,7 +167,10 @@ class Equations(Protocol):
     def on(self, device: torch.device) -> Equations:
         """A copy that is safe to call, with its networks on `device`."""
 
-    def new_draw(self, source: Callable[[int], Tensor]) -> RandomSource: ...
+    def new_draw(
+        self, source: Callable[[int], Tensor], varies: Callable[[object], bool]
+    ) -> RandomSource:
+        """`varies` says whether an argument depends on parameters, covariates or other draws."""
 
     def parameters(self, theta: Tensor) -> dict[str, object]: ...
 
@@ -163,9 +184,10 @@ class Equations(Protocol):
 
     def rate(self, t: Tensor, x: Tensor, p: object) -> Tensor: ...
 
-    def noise(self, t: Tensor, x: Tensor, p: object) -> Tensor: ...
+    def noise(self, t: Tensor, x: Tensor, p: object) -> Tensor:
+        """A matrix (states, noises), or the vector of its diagonal."""
 
     def measure(self, t: Tensor, x: Tensor, p: object, draw: RandomSource) -> Tensor: ...
 
-    def events(self, p: object, states: int) -> list[Tensor]:
-        """Each jump as its time followed by its change of state."""
+    def events(self, p: object, x: Tensor) -> list[Tensor]:
+        """Each jump as its time followed by its change of the state `x`."""

@@ -23,6 +23,7 @@ from .interface import (
     Simulator,
 )
 from .solver.batch import count_pieces, draw_batch
+from .solver.classes import describe
 from .solver.compiled import CompiledIntegrator
 from .solver.eager import TorchIntegrator
 from .solver.integrator import Integrator
@@ -41,7 +42,7 @@ def ode_simulator(
     sample_size: int,
     dt: float | None = None,
 ) -> Simulator:
-    """A simulator whose derivatives are in the `active` entries of theta.
+    """A simulator whose derivatives are in the `active` entries of theta that are not `abrupt`.
 
     White noise comes in pieces of length `dt`. By default they are short enough, at `theta`, for
     their bias to be lost in a sample of `sample_size`.
@@ -83,6 +84,10 @@ class _OdeSimulator(NamedTuple):
         return self.solver.parts[0].uses_doses
 
     @property
+    def abrupt(self) -> dict[int, str]:
+        return self.solver.parts[0].abrupt
+
+    @property
     def adjoint_cost(self) -> int:
         return self.solver.parts[1].adjoint_cost
 
@@ -103,7 +108,11 @@ class _OdeSimulator(NamedTuple):
     def jvp(
         self, theta: np.ndarray, batch: Batch, directions: np.ndarray, options: Options
     ) -> tuple[np.ndarray, np.ndarray]:
-        return self._integrator(options).jvp(theta, batch, directions, options)
+        integrator = self._integrator(options)
+        if len(directions) and not self.solver.smooth.any():
+            y = integrator.jvp(theta, batch, directions[:0], options)[0]
+            return y, np.broadcast_to(0.0, (len(y), len(directions), *y.shape[1:]))
+        return integrator.jvp(theta, batch, directions, options)
 
     def vjp(self, theta: np.ndarray, batch: Batch, options: Options) -> tuple[np.ndarray, Pullback]:
         return self._integrator(options).vjp(theta, batch, options)
@@ -111,6 +120,12 @@ class _OdeSimulator(NamedTuple):
     def signature(self, theta: np.ndarray) -> np.ndarray:
         first = self.designs.covariates[0, 0], self.designs.times[0].mean()
         return self.solver.parts[0].sample(theta, *first)
+
+    def classes(self, theta: np.ndarray) -> list[np.ndarray]:
+        traced, designs = self.solver.parts[0], self.designs
+        if not traced.classes:
+            return []
+        return describe(traced, theta, designs.covariates[:, 0], designs.times[0].mean())
 
     def _integrator(self, options: Options) -> Integrator:
         traced, integrator = self.solver.parts
@@ -133,10 +148,20 @@ class _Solver:
     def parts(self) -> tuple[TracedModel, Integrator]:
         cache = _cache_of(self.equations)
         traced = cache.traced(self.equations, self.layout, self.theta, self.device)
-        return traced, cache.integrator(traced, self.active)
+        return traced, cache.integrator(traced, _without_abrupt(self.active, traced))
+
+    @cached_property
+    def smooth(self) -> np.ndarray:
+        return _without_abrupt(self.active, self.parts[0])
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "parts"}
+
+
+def _without_abrupt(active: np.ndarray, traced: TracedModel) -> np.ndarray:
+    if not (active.any() and traced.abrupt):
+        return active
+    return active & ~np.isin(np.arange(len(active)), list(traced.abrupt))
 
 
 @dataclass

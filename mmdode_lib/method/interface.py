@@ -23,6 +23,10 @@ class Evaluation(Protocol):
         """The smallest change of the `value` that means anything."""
 
     @property
+    def jitter(self) -> float:
+        """How much the `value` may differ by chance from that at another point; 0 if it is smooth."""
+
+    @property
     def matrix_free(self) -> bool:
         """Whether to use `times_metric`, because the `metric` is too costly to form."""
 

@@ -12,6 +12,10 @@ from ..gradients import Adjoint
 from ..parameters import Point
 from .problem import SCRAMBLES, Draws, Problem
 from .simulated import Simulated
+from .stencil import shortened
+
+_NUDGE = 1e-3  # for a row of the Hessian
+_MOST_STENCILS = 5  # each up to four times shorter than the last
 
 
 class Variances(NamedTuple):
@@ -87,8 +91,8 @@ class Evaluation(ABC):
     objective: Objective
     value: float
 
-    def __init__(self, simulated: Simulated) -> None:
-        self.simulated, self.point = simulated, simulated.point
+    def __init__(self, objective: Objective, simulated: Simulated) -> None:
+        self.objective, self.simulated, self.point = objective, simulated, simulated.point
         self.free, self.matrix_free = self.point.free, simulated.path is Adjoint
 
     @property
@@ -105,7 +109,54 @@ class Evaluation(ABC):
 
     def on(self, draws: Draws) -> Self:
         """The same point, with other random numbers."""
+        draws = draws._replace(stencil=self.simulated.draws.stencil)
         return self.of(draws.simulate(self.point, self.simulated.path))
+
+    def against(self, objective: Objective) -> Self:
+        """The same simulations, and the same kernel on other data."""
+        return type(self)(objective, self.simulated)
+
+    @property
+    def is_abrupt(self) -> bool:
+        """Whether the `value` jumps as some parameter moves, although the random numbers stay."""
+        return bool(self.objective.problem.abrupt.size)
+
+    def resolved(self) -> Self:
+        """With a stencil that is short enough for this kernel."""
+        found = self
+        for _ in range(_MOST_STENCILS if self.is_abrupt else 0):
+            stencil = found.simulated.steps / self.scales[self.objective.problem.abrupt]
+            if (better := shortened(stencil, found.excess_of_steps())) is None:
+                break
+            found = found.of(found.simulated.with_stencil(better))
+        return found
+
+    @abstractmethod
+    def excess_of_steps(self) -> np.ndarray:
+        """What `stencil.shortened` needs to know."""
+
+    def _shifts(self) -> np.ndarray:
+        """The metric in the steps of the stencil: its diagonal is each step's own MMD²."""
+        abrupt, steps = self.objective.problem.abrupt, self.simulated.steps
+        return steps @ self.metric()[np.ix_(abrupt, abrupt)] @ steps.T
+
+    @property
+    def jitter(self) -> float:
+        """A bound on the chance difference between two `value`s of an abrupt model.
+
+        It takes their n simulations to be independent. At a distance d from the data, under a kernel
+        of contrast c, each value then has the variance 4d²c/n, besides its `simulation_noise`.
+        """
+        if not self.is_abrupt:
+            return 0.0
+        contrast = self.resolution * self.objective.individuals
+        variance = 4 * max(self.squared_distance, 0) * contrast / sum(self.simulated.counts)
+        return float(np.sqrt(2 * variance + self.simulation_noise**2))
+
+    @property
+    @abstractmethod
+    def squared_distance(self) -> float:
+        """MMD² from the very rows of the data, which includes their sampling noise."""
 
     @property
     @abstractmethod
@@ -119,9 +170,18 @@ class Evaluation(ABC):
     def times_metric(self, vector: np.ndarray, unbiased: bool = False) -> np.ndarray:
         return self.metric(unbiased) @ vector
 
-    @abstractmethod
     def hessian(self, basis: np.ndarray, units: np.ndarray) -> np.ndarray:
-        """BᵀHB for the moves in the columns of `basis`, weakest first. Its upper triangle counts."""
+        """BᵀHB for the moves in the columns of `basis`, weakest first. Its upper triangle counts.
+
+        By default H is twice the metric: the expected information, as in Fisher's scoring.
+        """
+        return 2 * basis.T @ self.metric(unbiased=True) @ basis
+
+    def hessian_row(self, along: np.ndarray) -> np.ndarray:
+        """H times a move `along` one parameter."""
+        if self.is_abrupt:
+            return 2 * self.metric(unbiased=True) @ along
+        return (self.at(self.free + _NUDGE * along).gradient - self.gradient) / _NUDGE
 
     @property
     @abstractmethod

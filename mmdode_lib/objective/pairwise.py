@@ -17,10 +17,12 @@ from ..kernels import Gaussian, Kernel
 from ..mmd import V_STATISTIC, Terms, as_sample
 from ..parameters import Point
 from . import scores
+from .differences import Differences
 from .evaluation import Evaluation, Objective, Variances
 from .problem import Draws, Problem
 from .ranks import rank_misfit
 from .simulated import AffineMap, Simulated
+from .stencil import SHIFT, first_stencil
 
 _METRIC_DRAWS = 256  # of each group; the biased metric only steers, so it needs few
 _DATA_BLOCK = 2048  # the data–data term pairs rows within blocks, so its cost is linear
@@ -67,7 +69,8 @@ class PairwiseObjective(Objective):
     def evaluate(self, draws: Draws, point: Point, path: Path | None = None) -> PairwiseEvaluation:
         """By default, on the cheapest `path` to the gradient and the metric."""
         path = path or self.problem.path(with_metric=True)
-        return PairwiseEvaluation(self, draws.simulate(point, path))
+        found = PairwiseEvaluation(self, draws.simulate(point, path))
+        return found.resolved() if path.differentiated else found
 
     @cached_property
     def constant(self) -> float:
@@ -104,9 +107,9 @@ class PairwiseEvaluation(Evaluation):
     objective: PairwiseObjective
 
     def __init__(self, objective: PairwiseObjective, simulated: Simulated) -> None:
-        super().__init__(simulated)
-        self.objective = objective
+        super().__init__(objective, simulated)
         self.terms: list[Terms] = []
+        self._metrics: dict[bool, np.ndarray] = {}
         self.value = 0.0
         for i, (into, data) in enumerate(zip(objective.coordinates, objective.rows, strict=True)):
             sample = as_sample(simulated.rows(i, into), simulated.draws.scrambles)
@@ -121,20 +124,107 @@ class PairwiseEvaluation(Evaluation):
     @cached_property
     def gradient(self) -> np.ndarray:
         found = self._pullback([terms.gradients() for terms in self.terms])
+        if self.is_abrupt:
+            pairs = zip(self.objective.weights, self._differenced_terms, strict=True)
+            parts = [2 * weights @ (within - across).mean(1) for weights, (within, across) in pairs]
+            found[self.objective.problem.abrupt] = np.sum(parts, 0)
         if not np.isfinite(found).all():
             raise SolverError("The gradient of MMD² is not finite.")
         return found
 
     def metric(self, unbiased: bool = False) -> np.ndarray:
         """The `unbiased` estimate leaves out the pairs within a scramble."""
+        if unbiased not in self._metrics:
+            total, abrupt = np.zeros((len(self.free),) * 2), self.objective.problem.abrupt
+            if len(abrupt) < len(total):
+                total += self._pathwise_metric(unbiased)
+            if len(abrupt):
+                total[:, abrupt] = self._differenced_metric(unbiased)
+                total[abrupt] = total[:, abrupt].T.copy()
+            if not np.isfinite(total).all():
+                raise SolverError("The metric of MMD² is not finite.")
+            self._metrics[unbiased] = (total + total.T) / 2
+        return self._metrics[unbiased]
+
+    def _pathwise_metric(self, unbiased: bool) -> np.ndarray:
         total, jacobians = np.zeros((len(self.free),) * 2), self.simulated.jacobians()
         for i, weights in enumerate(self.objective.weights):
             tangents, products = self._metric_products(i, jacobians, unbiased)
             products *= (weights / tangents.shape[1])[:, None, None, None]
             total += np.tensordot(tangents, products, ([0, 1, 3], [0, 1, 3]))
-        if not np.isfinite(total).all():
-            raise SolverError("The metric of MMD² is not finite.")
-        return (total + total.T) / 2
+        return total
+
+    def _differenced_metric(self, unbiased: bool) -> np.ndarray:
+        """Its columns for the abrupt parameters."""
+        most, scrambles = self._pairs_of_metric(unbiased)
+        total = np.zeros((len(self.free), len(self.objective.problem.abrupt)))
+        for i, differences in enumerate(self._differences):
+            changes = self.source_changes(
+                i, differences.as_targets(scrambles, most), scrambles, most
+            )
+            by_group = differences.of_targets(changes).mean(1)
+            total += np.tensordot(self.objective.weights[i], by_group, 1)
+        return total
+
+    def _pairs_of_metric(self, unbiased: bool) -> tuple[int | None, int]:
+        """The most simulations of a group, and their scrambles."""
+        return (None, self.simulated.draws.scrambles) if unbiased else (_METRIC_DRAWS, V_STATISTIC)
+
+    @cached_property
+    def _differences(self) -> list[Differences]:
+        return [Differences(self.objective, self.simulated, i) for i in range(len(self.terms))]
+
+    @cached_property
+    def _differenced_terms(self) -> list[list[np.ndarray]]:
+        """The abrupt parameters' part of the `target_changes`."""
+        found, kernel = [], self.objective.kernel
+        for differences, terms, data in zip(
+            self._differences, self.terms, self.objective.rows, strict=True
+        ):
+            targets = differences.as_targets(self.simulated.draws.scrambles)
+            means = (pair_sums(kernel, targets, rows).values for rows in (terms.sample, data))
+            found.append([differences.of_targets(each) for each in means])
+        return found
+
+    def target_changes(self, index: int) -> list[np.ndarray]:
+        """How mean k(y, y′) and mean k(y, x) change through each simulation y of one `PaddedGroups`.
+
+        Both are (groups, simulations, parameters).
+        """
+        terms, jacobians = self.terms[index], self.jacobians(index)
+        gradients = terms.within_gradients, terms.across_gradients
+        found = [np.vecdot(jacobians, each[:, :, None]) for each in gradients]
+        if self.is_abrupt:
+            for whole, part in zip(found, self._differenced_terms[index], strict=True):
+                whole[:, :, self.objective.problem.abrupt] = part
+        return found
+
+    def source_changes(
+        self, index: int, targets: WeightedRows, scrambles: int, most: int | None = None
+    ) -> np.ndarray:
+        """(groups, targets, parameters): how mean k(target, y) changes through all simulations y."""
+        abrupt, found = (
+            self.objective.problem.abrupt,
+            np.empty((*targets.points.shape[:2], len(self.free))),
+        )
+        if len(abrupt) < len(self.free):
+            sample = as_sample(self.terms[index].sample.points[:, :most], scrambles)
+            moves = self.jacobians(index)[:, :most]
+            found = pair_sums(self.objective.kernel, targets, sample, moves=moves).slopes
+        if len(abrupt):
+            found[:, :, abrupt] = self._differences[index].as_sources(targets, scrambles, most)
+        return found
+
+    def excess_of_steps(self) -> np.ndarray:
+        """The population's spread, in MMD², is the contrast; or its own mean kernel if that is narrow."""
+        pairs = zip(self.objective.weights, self.terms, strict=True)
+        within = sum(weights @ terms.within for weights, terms in pairs)
+        spread = min(self.contrast, within) if within > 0 else self.contrast
+        return self._shifts() / (SHIFT**2 * abs(spread) + 1e-300)
+
+    @property
+    def squared_distance(self) -> float:
+        return self.mmd2 + self.resolution * sum(map(np.count_nonzero, self.objective.sizes))
 
     def times_metric(self, vector: np.ndarray, unbiased: bool = False) -> np.ndarray:
         """The metric times `vector`, from one pushforward and one pullback."""
@@ -155,8 +245,7 @@ class PairwiseEvaluation(Evaluation):
         self, index: int, changes: list[np.ndarray], unbiased: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """The tangents vᵢ of the simulations, and the mean over j of ∇₁∇₂k(yᵢ, yⱼ) vⱼ."""
-        most, kernel = None if unbiased else _METRIC_DRAWS, self.objective.kernel
-        scrambles = self.simulated.draws.scrambles if unbiased else V_STATISTIC
+        (most, scrambles), kernel = self._pairs_of_metric(unbiased), self.objective.kernel
         sample = as_sample(self.terms[index].sample.points[:, :most], scrambles)
         if not kernel.smooth:  # a stand-in, good for telling which directions move the model
             kernel = Gaussian(np.sqrt(sample.squared_norms.mean()) or 1.0)
@@ -186,6 +275,8 @@ class PairwiseEvaluation(Evaluation):
         return abs(self.contrast) / self.simulated.counts[0]
 
     def hessian(self, basis: np.ndarray, units: np.ndarray) -> np.ndarray:
+        if self.is_abrupt:  # a difference of differences would be all noise
+            return super().hessian(basis, units)
         return scores.observed_hessian(self, basis, units)
 
     @cached_property
@@ -223,10 +314,18 @@ class FreshDraws:
         self._objective, self._problem, self._n, self._rng = objective, objective.problem, n, rng
         self._path = self._problem.path(with_metric)
         self._slack = _CONSISTENT if with_metric and self._path is Adjoint else 1.0
+        self._stencil = first_stencil(len(self._problem.abrupt))
 
     def __call__(self, free: np.ndarray) -> PairwiseEvaluation:
-        draws = self._problem.draw(self._n, self._rng, 0, self._slack)
-        return self._objective.evaluate(draws, self._problem.start.moved(free), self._path)
+        draws = self._problem.draw(self._n, self._rng, 0, self._slack)._replace(
+            stencil=self._stencil
+        )
+        simulated = draws.simulate(self._problem.start.moved(free), self._path)
+        return PairwiseEvaluation(self._objective, simulated)
 
     def adapt(self, free: np.ndarray) -> None:
-        self._problem = self._problem.near(self._problem.start.moved(free))
+        point = self._problem.start.moved(free)
+        self._problem = self._problem.near(point)
+        if self._problem.abrupt.size:
+            draws = self._problem.draw(_METRIC_DRAWS, self._rng)
+            self._stencil = self._objective.evaluate(draws, point).simulated.draws.stencil

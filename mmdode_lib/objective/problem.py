@@ -12,9 +12,10 @@ from ..data import Data
 from ..data.groups import PaddedGroups, arrange, thinned
 from ..engine import Batch, CovariateLayout, Designs, Options, random_normals, sobol_normals
 from ..gradients import Adjoint, ForwardSensitivities, Path, Simulations, choose_path
-from ..model import Model
 from ..parameters import Point
+from ..population import Population
 from .simulated import Simulated
+from .stencil import first_stencil
 
 FINAL_DRAWS = 1024  # of a large group, where an estimate is finished or judged
 SCRAMBLES = 8  # of those draws; their disagreement is the error of simulation
@@ -28,6 +29,7 @@ class Measurements(NamedTuple):
     time: np.ndarray
     output: np.ndarray
     value: np.ndarray
+    individual: np.ndarray
 
 
 class DrawSize(NamedTuple):
@@ -41,11 +43,14 @@ class DrawSize(NamedTuple):
 
 
 class Problem:
-    """`start` holds the fixed values too. `gradient` is the user's path, and `options` the solver's."""
+    """`start` holds the fixed values too. `gradient` is the user's path, and `options` the solver's.
+
+    `abrupt` has the places of the unconstrained parameters that need differences: see `stencil`.
+    """
 
     def __init__(
         self,
-        model: Model,
+        model: Population,
         data: Data,
         start: Point,
         device: torch.device,
@@ -56,15 +61,24 @@ class Problem:
         self.device, self.gradient, self.options = device, gradient, options
         model.check_times(np.concatenate([data.time, data.doses[:, 1]]))
         self.design_sets, self.groups = arrange(data.in_sequence())
+        if model.is_costly:  # then the groups of one design share their simulations
+            self.design_sets = [s._replace(fraction=min(s.fraction, 1)) for s in self.design_sets]
         self.simulators = []
         for each in self.design_sets:
             layout = CovariateLayout(data.covariates, each.doses)
-            designs = Designs(layout, each.covariates, each.times)
+            designs = Designs(layout, each.covariates, each.times, each.lengths)
             self.simulators.append(
                 model.simulator(designs, start.theta, model.space.active, device, len(data))
             )
         self._picks: dict[DrawSize, list[np.ndarray]] = {}
         self._check_model_reads_data()
+        causes = {place: why for each in self.simulators for place, why in each.abrupt.items()}
+        self.abrupt = model.space.moving(causes)
+        if model.space.weights[self.abrupt].any():
+            raise ValueError(
+                f"The model switches abruptly as a network's weights move, through {[*causes.values()][0]}. "
+                "So many weights need a gradient: use a smooth law, such as draw.normal, in its place."
+            )
 
     def _check_model_reads_data(self) -> None:
         for simulator in self.simulators:
@@ -106,6 +120,8 @@ class Problem:
 
     def path(self, with_metric: bool) -> Path:
         """The cheapest way to the gradient, or to the metric too, that the user allows."""
+        if self.abrupt.size:  # differences complete a Jacobian, but not products with one
+            return ForwardSensitivities
         values = max(each.times.shape[1] for each in self.design_sets) * len(self.data.outputs)
         metric_of = values if with_metric else None
         return choose_path(self.gradient, self.simulators[0], self.start.size, metric_of)
@@ -118,6 +134,10 @@ class Problem:
     def signature(self, point: Point) -> np.ndarray:
         """A few numbers that change if the model's functions do."""
         return self.simulators[0].signature(point.theta)
+
+    def classes(self, point: Point) -> list[np.ndarray]:
+        """As `engine.Simulator` describes them."""
+        return self.simulators[0].classes(point.theta)
 
     def draw(
         self,
@@ -139,9 +159,9 @@ class Problem:
         ]
         if size not in self._picks:
             self._picks[size] = [_pick(groups, size, batches) for groups in self.groups]
-        return Draws(self, batches, self._picks[size], size, scrambles, self.options).slackened(
-            slack
-        )
+        stencil = first_stencil(len(self.abrupt))
+        draws = Draws(self, batches, self._picks[size], size, scrambles, self.options, stencil)
+        return draws.slackened(slack)
 
     def final_draws(self, rng: np.random.Generator) -> Draws:
         return self.draw(FINAL_DRAWS, rng, SCRAMBLES)
@@ -159,7 +179,8 @@ class Problem:
         batches = [simulator.draw(counts.max(), random_normals(rng)) for simulator, counts in pairs]
         for groups, rows in zip(self.groups, picks, strict=True):
             rows += batches[groups.design_set].per_design * groups.design[:, None]
-        raw = Draws(self, batches, picks, DrawSize(1, 1), 0, self.options).simulate(point).raw()
+        draws = Draws(self, batches, picks, DrawSize(1, 1), 0, self.options, first_stencil(0))
+        raw = draws.simulate(point).raw()
         return [groups._replace(rows=rows) for groups, rows in zip(self.groups, raw, strict=True)]
 
     def times_and_outputs(self, groups: PaddedGroups) -> tuple[np.ndarray, np.ndarray]:
@@ -173,7 +194,8 @@ class Problem:
         for groups in study or self.groups:
             real = (groups.counts > 0)[..., None] & groups.real[:, None]
             time, output = (part[:, None] for part in self.times_and_outputs(groups))
-            found.append([part[real] for part in np.broadcast_arrays(time, output, groups.rows)])
+            parts = np.broadcast_arrays(time, output, groups.rows, groups.members[..., None])
+            found.append([part[real] for part in parts])
         return Measurements(*map(np.concatenate, zip(*found, strict=True)))
 
 
@@ -186,6 +208,7 @@ class Draws(NamedTuple):
     size: DrawSize
     scrambles: int
     options: Options
+    stencil: np.ndarray
 
     def simulate(self, point: Point, path: Path = Simulations) -> Simulated:
         pairs = zip(self.problem.simulators, self.batches, strict=True)

@@ -79,21 +79,16 @@ def gradient_variances(evaluation: PairwiseEvaluation) -> Variances:
     lost_to_fitting = min(1 / objective.individuals + count / values, 0.5)
     sampling, influences = np.zeros((count, count)), []
     for i in range(len(objective.groups)):
-        jacobians = evaluation.jacobians(i)
-        within = np.vecdot(jacobians, evaluation.terms[i].within_gradients[:, :, None])
-        scores = _centred_scores(evaluation, i, jacobians, within, lost_to_fitting)
+        within, across = evaluation.target_changes(i)
+        scores = _centred_scores(evaluation, i, within, lost_to_fitting)
         sampling += scores.T @ scores / objective.individuals**2
-        influences.append(_influence(evaluation, i, jacobians, within))
+        influences.append(_influence(evaluation, i, within - across))
     simulation, freedom = simulation_variance(objective.problem, influences)
     return Variances(sampling, simulation, np.array([objective.individuals - 1, freedom]))
 
 
 def _centred_scores(
-    evaluation: PairwiseEvaluation,
-    index: int,
-    jacobians: np.ndarray,
-    within: np.ndarray,
-    lost: float,
+    evaluation: PairwiseEvaluation, index: int, within: np.ndarray, lost: float
 ) -> np.ndarray:
     """(rows, parameters): the gradient of each individual's loss, less the mean of their stratum.
 
@@ -102,21 +97,17 @@ def _centred_scores(
     objective = evaluation.objective
     counts = objective.groups[index].counts[..., None]
     size = objective.sizes[index].clip(1)[:, None, None]
-    sample = as_sample(evaluation.terms[index].sample.points, V_STATISTIC)
-    across = pair_sums(objective.kernel, objective.rows[index], sample, moves=jacobians).slopes
+    across = evaluation.source_changes(index, objective.rows[index], V_STATISTIC)
     scores, large = 2 * (within.mean(1, keepdims=True) - across), size >= LARGE_GROUP
     scores -= np.where(large, (scores * counts).sum(1, keepdims=True) / size, evaluation.gradient)
     kept = 1 - np.where(large, 1 / size, lost)
     return (scores * np.sqrt(counts / kept)).reshape(-1, scores.shape[2])
 
 
-def _influence(
-    evaluation: PairwiseEvaluation, index: int, jacobians: np.ndarray, within: np.ndarray
-) -> np.ndarray:
+def _influence(evaluation: PairwiseEvaluation, index: int, as_target: np.ndarray) -> np.ndarray:
     """(groups, scrambles, parameters): the terms of the gradient that each scramble takes part in."""
     terms, weights = evaluation.terms[index], evaluation.objective.weights[index]
-    kernel, sample = evaluation.objective.kernel, terms.sample
-    parts = within + pair_sums(kernel, sample, sample, moves=jacobians).slopes
-    parts -= np.vecdot(jacobians, terms.across_gradients[:, :, None])
+    scrambles = evaluation.simulated.draws.scrambles
+    parts = as_target + evaluation.source_changes(index, terms.sample, scrambles)
     sums = parts.reshape(len(parts), -1, SCRAMBLES, parts.shape[2]).sum(1)
     return sums * (2 / parts.shape[1] * weights[:, None, None])

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ..data.groups import PaddedGroups
 from ..engine import jit
+from ..errors import SolverError
 from ..gradients import Path, Simulations
 from ..parameters import Point
 
 if TYPE_CHECKING:
     from .problem import Draws
+
+_SHORTER = 1, 4, 16  # times, by which a step of the stencil is cut if its end cannot be solved
 
 
 class AffineMap(NamedTuple):
@@ -57,9 +62,49 @@ class Simulated:
         return self._gather(y[:, None], index, into, most, True)[:, :, 0]
 
     def raw(self) -> list[np.ndarray]:
-        """All `rows` in the data's own units, with 0 for padding."""
-        maps = map(AffineMap.identity, self.problem.groups)
-        return [self.rows(index, into) for index, into in enumerate(maps)]
+        return [self.raw_rows(index) for index in range(len(self.problem.groups))]
+
+    def raw_rows(self, index: int) -> np.ndarray:
+        """`rows` in the data's own units, with 0 for padding."""
+        return self.rows(index, AffineMap.identity(self.problem.groups[index]))
+
+    def with_stencil(self, stencil: np.ndarray) -> Simulated:
+        return Simulated(self.draws._replace(stencil=stencil), self.point, self.path, self._solved)
+
+    @property
+    def steps(self) -> np.ndarray:
+        """Rows: those of the stencil, as moves of the abrupt unconstrained parameters."""
+        moves = np.array([ahead.point.free - self.point.free for ahead, _ in self._ends])
+        return moves[:, self.problem.abrupt]
+
+    @cached_property
+    def _ends(self) -> list[list[Simulated]]:
+        steps = np.zeros((len(self.problem.abrupt), self.point.size))
+        steps[:, self.problem.abrupt] = self.draws.stencil
+        return [self._both_ways(step) for step in steps * self.point.scales(self.problem.start)]
+
+    def _both_ways(self, step: np.ndarray) -> list[Simulated]:
+        for shorter in _SHORTER:
+            try:
+                ends = self.point.free + np.outer([1, -1], step / shorter)
+                return [self.draws.simulate(self.point.moved(free)) for free in ends]
+            except SolverError as error:
+                failure = error
+        raise failure
+
+    def around(self, statistic: Callable[[Simulated], np.ndarray]) -> np.ndarray:
+        """(steps, 2, …): a `statistic` of the same draws one step ahead, and one behind."""
+        return np.array([[statistic(end) for end in ends] for ends in self._ends])
+
+    def derivatives(self, around: np.ndarray) -> np.ndarray:
+        """(abrupt parameters, …): the central differences of what `around` gave."""
+        return np.tensordot(np.linalg.inv(2 * self.steps), around[:, 0] - around[:, 1], 1)
+
+    def completed(self, pathwise: np.ndarray, around: np.ndarray, axis: int) -> np.ndarray:
+        """The `pathwise` derivatives along `axis`, with the abrupt parameters' filled in place."""
+        if self.problem.abrupt.size:
+            np.moveaxis(pathwise, axis, 0)[self.problem.abrupt] = self.derivatives(around)
+        return pathwise
 
     def jacobians(self) -> list[np.ndarray]:
         return [each.jacobian for each in self._solved]

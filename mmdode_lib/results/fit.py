@@ -17,9 +17,9 @@ from ..equations import Names, as_dict
 from ..errors import as_array, one_of
 from ..kernels import Kernel
 from ..mmd import TestResult
-from ..model import Model
 from ..objective import Choice, LearnedChoice, Problem, rounding_of
 from ..parameters import Point
+from ..population import Population
 from ..tuning import refit
 from ..uncertainty import POORLY_DETERMINED, Diagnostics, Estimate, Lazy, Refits, estimate
 from .history import History
@@ -254,10 +254,10 @@ class Fit:
         return Refits(self._problem, self._point, self._choice, refit, seed, n_jobs, progress)
 
     def plot(self, kind: str = "bands", **options: Any) -> Figure:
-        """Draw the data against the model's "bands", the "trace", the "witness" or the "starts"."""
+        """The data against the model's "bands" or "density"; or the "witness", "trace" or "starts"."""
         from . import plots
 
-        one_of(kind, "kind", "bands", "trace", "witness", "starts")
+        one_of(kind, "kind", "bands", "density", "trace", "witness", "starts")
         tables = {"trace": [self.history], "starts": [self.starts]}
         return getattr(plots, kind)(*tables.get(kind, [self._problem, self._point]), **options)
 
@@ -273,7 +273,7 @@ class Fit:
         return self.summary()._repr_html_()
 
 
-def load(path: str | os.PathLike, model: Model, kernel: Kernel | None = None) -> Fit:
+def load(path: str | os.PathLike, model: Population, kernel: Kernel | None = None) -> Fit:
     """Read a saved fit of `model`. Pass `kernel` only if the fit used a kernel class of your own."""
     problem, point, choice, history, diagnostics, replicates = read(path, model, kernel)
     return Fit(problem, point, choice, history, Lazy(None, diagnostics), replicates)

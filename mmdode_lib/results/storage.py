@@ -13,9 +13,9 @@ from .. import kernels
 from ..data import Data
 from ..engine import Options
 from ..kernels import Kernel
-from ..model import Model
 from ..objective import Choice, KernelChoice, LearnedChoice, Problem
 from ..parameters import Point, Space
+from ..population import Population
 from ..uncertainty import Diagnostics
 from .archive import Entries, read_entries, write_entries
 from .history import History
@@ -103,7 +103,7 @@ def write(path: str | os.PathLike, fit: Saved) -> None:
     write_entries(path, entries)
 
 
-def read(path: str | os.PathLike, model: Model, kernel: Kernel | None) -> Saved:
+def read(path: str | os.PathLike, model: Population, kernel: Kernel | None) -> Saved:
     entries, space = read_entries(path, [*_DATA, *_HISTORY, *_DIAGNOSTICS, *_OTHERS]), model.space
     if entries["fit.parameters"] != _layout(space):
         raise ValueError(

@@ -22,6 +22,7 @@ from ..objective import (
 )
 from ..uncertainty import FAR, Diagnostics, rejects_gradient
 from . import given_kernel, newton
+from .labels import relabelled
 from .learning import Learned, learn, learn_roughly
 from .rivals import beyond_intervals, rank
 from .search import search
@@ -84,7 +85,9 @@ def _under_learned_kernel(small: Problem, ends: list[Run], request: Request) -> 
     )
     (run, found), *rivals = _best_first(
         {
-            r: partial(learn, problem, small, rough[r].point, rng, r.recorder("finish"))
+            r: partial(
+                learn, problem, small, relabelled(small, rough[r].point), rng, r.recorder("finish")
+            )
             for r in runs
             if r in rough
         }

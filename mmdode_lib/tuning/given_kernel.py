@@ -21,7 +21,8 @@ def descend(
     draws = problem.near(point).final_draws(rng)
     simulated = draws.simulate(point, draws.problem.path(with_metric=True))
     for _ in range(_MOST_RENEWALS):
-        first = PairwiseEvaluation(choice.objective(draws.problem, simulated.point, rng), simulated)
+        objective = choice.objective(draws.problem, simulated.point, rng)
+        first = PairwiseEvaluation(objective, simulated).resolved()
         record(first)
         descent = settle(_ON_ALL_DATA, first, record)
         simulated, count = descent.evaluation.simulated, first.objective.individuals

@@ -16,6 +16,7 @@ from .trust_region import Curvature, TrustRegion
 _NEWTON = TrustRegion(tolerance=1e-3, steps=4)
 _MOST_HESSIANS = 8
 _CLOSE, _CONVERGED = 0.5, 1.0  # standard errors from the minimum: to stop, and to have converged
+_IF_ABRUPT = 2.0, 3.0  # the same, where each point's gradient has an error of its own
 _LONG = 0.2  # a step in units, over which the quadratic model is in doubt
 _VAGUE = 3.0  # a standard error on the log or logit scale, beyond which there may be a plateau
 _LEVEL = 1e-4  # resolutions: a smaller change along a plateau is none
@@ -26,6 +27,7 @@ def finish(
 ) -> tuple[Point, Diagnostics]:
     """The minimum near an `evaluation`, and its diagnostics. Profiles use the `fewer` draws."""
     held, plateau = np.zeros(len(evaluation.free), bool), np.zeros(len(evaluation.free))
+    close, converged = _IF_ABRUPT if evaluation.is_abrupt else (_CLOSE, _CONVERGED)
     walked = ~evaluation.point.space.bounded
     for left in reversed(range(_MOST_HESSIANS)):
         try:
@@ -39,7 +41,7 @@ def finish(
         # Fresh simulations can end the way, unless a profile is to set out from here.
         can_simulate = isinstance(evaluation, LearnedEvaluation) and not (local.weak | held).any()
         can_simulate = can_simulate and is_straight(evaluation, local.newton_step, local.units)
-        is_close = (local.distance < _CLOSE or can_simulate) and not long.any()
+        is_close = (local.distance < close or can_simulate) and not long.any()
         if not left or (is_close and not doubtful):
             break
         for index in doubtful:
@@ -48,12 +50,12 @@ def finish(
             held[index], walked[index] = plateau[index] != 0, True
         if not doubtful:
             evaluation = _NEWTON.descend(evaluation, record, _hessian(local)).evaluation
-            if evaluation is local.evaluation and local.distance < _CLOSE:
+            if evaluation is local.evaluation and local.distance < close:
                 break
     step = local.newton_step
     if isinstance(evaluation, LearnedEvaluation) and not long.any():
         local, step = with_more_draws(local, evaluation, rng)
-    diagnostics = with_intervals(local, _CONVERGED, plateau, fewer)
+    diagnostics = with_intervals(local, converged, plateau, fewer)
     if not diagnostics.converged or long.any():
         return evaluation.point, diagnostics
     if diagnostics.null_space.size:  # it turns as the point moves, and must hold at the estimate

@@ -23,7 +23,7 @@ def walk(evaluation: Evaluated, index: int, tolerance: float) -> tuple[Evaluated
 
     Returns the best point, and the direction in which the objective became level, or 0.
     """
-    enough, best, plateau = tolerance * evaluation.resolution, evaluation, 0.0
+    enough, best, plateau = tolerance * evaluation.resolution + evaluation.jitter, evaluation, 0.0
     along = np.eye(len(best.free))[index] * best.scales
     growth = 1.0 if best.point.space.bounded[index] else _GROWTH
     for sign in -1.0, 1.0:
@@ -66,7 +66,9 @@ def to_plateaus_ends(method: TrustRegion, evaluation: Evaluated) -> Evaluated:
     for index in _flat(method, evaluation, method.curvature(evaluation)):
         along, level = np.eye(len(start))[index], evaluation.value
         with suppress(SolverError):
-            while abs(evaluation.value - level) < _MATTERS * evaluation.resolution:
+            while (
+                abs(evaluation.value - level) < _MATTERS * evaluation.resolution + evaluation.jitter
+            ):
                 stride = evaluation.scales[index]
                 if abs(gap := start[index] - evaluation.free[index]) < stride:
                     break

@@ -12,12 +12,16 @@ from ..objective import Evaluation
 from ..parameters import Point
 from ..uncertainty import Diagnostics
 
-AS_GOOD = 2  # resolutions, within which the search cannot rank two runs
+_AS_GOOD = 2  # resolutions, within which the search cannot rank two runs
 _MOST = 3  # minima that are finished
 _APART = 0.5  # large moves, between separate minima
 _RIDGE = 0.2  # resolutions, by which MMD² rises between them
 _BETTER, _RULED_OUT = 1.0, 3.0  # values of Vuong's z
 _BEYOND = 5  # standard errors, by which a rival must differ to be worth naming
+
+
+def is_as_good(run: Run, best: Evaluation) -> bool:
+    return run.score <= best.mmd2 + _AS_GOOD * best.resolution + best.jitter
 
 
 def contenders(
@@ -32,11 +36,11 @@ def contenders(
             return False
         with suppress(SolverError):
             between = score(a.point.moved((a.point.free + b.point.free) / 2))
-            return between.mmd2 > max(a.score, b.score) + _RIDGE * best.resolution
+            return between.mmd2 > max(a.score, b.score) + _RIDGE * best.resolution + best.jitter
         return True
 
     for run in runs[1:]:
-        close = run.score < best.mmd2 + AS_GOOD * best.resolution
+        close = is_as_good(run, best)
         if close and len(found) < _MOST and all(are_separate(run, other) for other in found):
             found.append(run)
     return sorted(

@@ -20,11 +20,13 @@ from ..objective import (
     median_coordinates,
 )
 from ..parameters import Point
+from .labels import relabelled
 from .plateaus import settle
-from .rivals import AS_GOOD, contenders
+from .rivals import contenders, is_as_good
 from .trust_region import TrustRegion
 
 _DRAWS, _FEW_SCRAMBLES = 128, 4
+_DRAWS_FOR_DIFFERENCES = 256  # which are noisier than derivatives
 _SLACK = 100  # times the solver's tolerance: a search needs only the shape of the landscape
 _WIDE = MultiscaleGaussian(np.sqrt(2), 2)
 _APPROACH = TrustRegion(tolerance=0.03, steps=6, shrinkage=0.2)
@@ -48,7 +50,7 @@ def _approach(draws: Draws, point: Point, record: Record) -> Point:
     for _ in range(_MOST_RENEWALS):
         objective = PairwiseObjective(draws.problem, _WIDE, adapted_coordinates(draws, point))
         found = settle(_APPROACH, objective.evaluate(draws, point), record)
-        point = found.evaluation.point
+        point, draws = found.evaluation.point, found.evaluation.simulated.draws
         if found.settled and found.evaluation.contrast > _NARROW:
             break
     return point
@@ -64,7 +66,8 @@ class _Landscape:
         return _Landscape, (self.problem, self.seed)
 
     def _draws(self, problem: Problem) -> Draws:
-        return problem.draw(_DRAWS, np.random.default_rng(self.seed), _FEW_SCRAMBLES, _SLACK)
+        count = _DRAWS_FOR_DIFFERENCES if problem.abrupt.size else _DRAWS
+        return problem.draw(count, np.random.default_rng(self.seed), _FEW_SCRAMBLES, _SLACK)
 
     @cached_property
     def whole(self) -> Draws:
@@ -73,7 +76,7 @@ class _Landscape:
     @cached_property
     def beginnings(self) -> list[Draws]:
         """Over a short time an oscillation cannot yet be out of phase."""
-        data, t0 = self.problem.data, self.problem.model.equations.t0
+        data, t0 = self.problem.data, self.problem.model.t0
         found, last = [], 0
         for horizon in _HORIZONS:
             early = data.time <= t0 + horizon * (data.time.max() - t0)
@@ -100,7 +103,7 @@ def search(problem: Problem, request: Request) -> list[Run]:
     found, draws = _search(problem, request, request.progress.finished)
     if request.kernel:
         return found
-    data, t0 = problem.data, problem.model.equations.t0
+    data, t0 = problem.data, problem.model.t0
     with suppress(SolverError):
         end = first_rough_time(draws.simulate(found[0].point, problem.jacobian_path()))
         early = data.time < max(end, t0 + _HORIZONS[0] * (data.time.max() - t0))
@@ -138,7 +141,7 @@ def _next_round(
 
 def _is_confirmed(best: PairwiseEvaluation, runs: list[Run]) -> bool:
     """The worse the best run looks, the more others must end as low before it is believed."""
-    agreeing = sum(run.score <= best.mmd2 + AS_GOOD * best.resolution for run in runs)
+    agreeing = sum(is_as_good(run, best) for run in runs)
     if best.misfit() < _FITS:
         return agreeing >= _AGREEING["fits"]
     return agreeing >= _AGREEING["near" if distance_from_data(best.simulated) < _NEAR else "far"]
@@ -152,7 +155,7 @@ def _explore(landscape: _Landscape, start: Point, early_first: bool, progress: P
             coordinates = adapted_coordinates(draws, point)
             first = PairwiseObjective(draws.problem, _WIDE, coordinates).evaluate(draws, point)
             point = _EARLY.descend(first, record).evaluation.point
-        run.point = _approach(landscape.whole, point, record)
+        run.point = relabelled(landscape.problem, _approach(landscape.whole, point, record))
         run.score = landscape.score(run.point).mmd2
     except SolverError as error:
         run.failure = str(error)

@@ -76,6 +76,7 @@ class _Rounds:
 
     def __init__(self, whole: Sampler, most_outliers: float) -> None:
         self._whole = self._kept = whole
+        self._stencil = whole.draws.stencil
         self._most_outliers, self.suspects, self.blur = most_outliers, Suspects.none(), 0.0
 
     def evaluate(self, point: Point, growth: int = 1) -> LearnedEvaluation:
@@ -83,19 +84,21 @@ class _Rounds:
         if growth > 1:
             self._whole = self._whole.grown(growth)
             self._keep(self.suspects, point)
-        sample = self._whole.at(point, derivatives=self._kept is self._whole)
+        sample = self._whole.at(point, None, self._kept is self._whole, self._stencil)
         screen, data = sample.screen(), self._whole.problem.data
         if self._kept is not self._whole:
-            sample = self._kept.at(point, sample.knees)
+            sample = self._kept.at(point, sample.knees, stencil=self._stencil)
         while True:
             of_kept = screen if self._kept is self._whole else sample.screen()
             blur, before = _overlapping_blur(of_kept), self.suspects
             self.blur, suspects = credible_suspects(screen, data, blur, self._most_outliers)
             if not all(map(np.array_equal, before, suspects)):
                 self._keep(suspects, point)
-                sample = self._kept.at(point, sample.knees)
+                sample = self._kept.at(point, sample.knees, stencil=self._stencil)
             if not blur or _count(suspects) <= _MANY_MORE * _count(before):
-                return sample.evaluation(self.blur)
+                found = sample.evaluation(self.blur)
+                self._stencil = found.simulated.draws.stencil
+                return found
 
     def _keep(self, suspects: Suspects, point: Point) -> None:
         self.suspects, self._kept, problem = suspects, self._whole, self._whole.problem
@@ -117,7 +120,7 @@ def _step(evaluation: LearnedEvaluation, record: Record, rough: bool) -> tuple[P
     first = evaluation.focused()
     last = _DESCENT._replace(tolerance=tolerance).descend(first, record).evaluation
     gain = first.value - last.value
-    return last.point, gain * (gain > resolution)
+    return last.point, gain * (gain > resolution + first.jitter)
 
 
 def credible_suspects(

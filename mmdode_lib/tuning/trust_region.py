@@ -100,7 +100,12 @@ class TrustRegion(NamedTuple):
                 return Descent(evaluation, model, True, radius)
             length = float(np.linalg.norm(step / model.units))
             trial = _improved(evaluation, step)
-            achieved = (evaluation.value - trial.value) / predicted
+            achieved = (evaluation.value + evaluation.jitter - trial.value) / predicted
+            if (
+                trial is not evaluation and predicted < evaluation.jitter
+            ):  # any more would be chance
+                record(trial)
+                return Descent(trial, model, True, radius)
             if trial is not evaluation:
                 stale = curvature is None and (length > _SAME_METRIC or trial.matrix_free)
             record(evaluation := trial)
@@ -117,6 +122,7 @@ def _improved(evaluation: Evaluated, step: np.ndarray) -> Evaluated:
     """The evaluation after the `step` if that is lower and has a gradient, or else the same one."""
     try:
         trial = evaluation.at(evaluation.free + step)
-        return trial if trial.value < evaluation.value and trial.gradient.size else evaluation
+        is_lower = trial.value < evaluation.value + evaluation.jitter
+        return trial if is_lower and trial.gradient.size else evaluation
     except SolverError:
         return evaluation

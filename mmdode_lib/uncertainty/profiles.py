@@ -17,7 +17,6 @@ LEVELS = np.linspace(0, 4, 17)  # values of the test's z, at which a profile is 
 TO_THE_BOUND = 1000.0  # a move that takes a log or logit to the end of its range
 _MOST_STRIDES, _WIDEST_PLATEAU = 16, 40
 _STRIDES = 0.1, 0.7  # the shortest and longest; each aims to raise z by the second
-_NUDGE = 1e-3  # for a row of the Hessian
 _LEVEL = 0.05  # of its steepest slope, below which a profile has levelled off
 
 
@@ -64,9 +63,12 @@ def profile(
 
 def _end_of_plateau(evaluation: Evaluation, step: np.ndarray) -> np.ndarray:
     """The last point before MMD² begins to rise."""
-    free = evaluation.free
+    free, level = (
+        evaluation.free,
+        evaluation.value + 1e-2 * evaluation.resolution + evaluation.jitter,
+    )
     for _ in range(_WIDEST_PLATEAU):
-        if evaluation.at(free + step).value > evaluation.value + 1e-2 * evaluation.resolution:
+        if evaluation.at(free + step).value > level:
             break
         free = free + step
     return free
@@ -76,10 +78,9 @@ def _station(
     origin: Evaluation, here: Evaluation, along: np.ndarray, sign: float, inverse: np.ndarray
 ) -> _Station:
     """The score test's z, or half of the z that the rise of MMD² suggests if that is larger."""
-    hessian_row = (here.at(here.free + _NUDGE * along).gradient - here.gradient) / _NUDGE
-    tangent = along - capped(inverse @ hessian_row, 4.0)
+    tangent = along - capped(inverse @ here.hessian_row(along), 4.0)
     slope = tangent @ here.gradient
     score = sign * slope / np.sqrt(here.slope_variance(tangent, origin))
     rise = here.value - origin.value - here.gradient @ inverse @ here.gradient / 2
-    z = np.fmax(score, np.sqrt(max(rise, 0) / origin.resolution) / 2)
+    z = np.fmax(score, np.sqrt(max(rise - here.jitter, 0) / origin.resolution) / 2)
     return _Station(here.free - capped(inverse @ here.gradient, 1.0), tangent, abs(slope), z)

@@ -108,11 +108,18 @@ def _refit_each(
     progress: Progress,
 ) -> list[Sequence[float] | None]:
     found: list[Sequence[float] | None] = []
+    shared = None  # the simulations at the estimate, if all refits begin with the same
     for seed in seeds:
         rng = np.random.default_rng(seed)
         try:
             changed = resample(objective, point, rng)
-            found.append(statistic(refit(changed.evaluate(changed.final_draws(rng), point))))
+            first = (
+                shared.against(changed)
+                if shared
+                else changed.evaluate(changed.final_draws(rng), point)
+            )
+            shared = first if objective.shares_draws else None
+            found.append(statistic(refit(first)))
         except SolverError:
             found.append(None)
         progress.tick(1)

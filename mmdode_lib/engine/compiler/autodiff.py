@@ -17,6 +17,11 @@ def _sign(a: Node) -> Node:
     return a.graph.apply("copysign", 1, a)
 
 
+def _trigamma(a: Node) -> Node:
+    """By a central difference, good to 10⁻¹⁰. SciPy exports none to native code."""
+    return ((a * (1 + 1e-5)).then("digamma") - (a * (1 - 1e-5)).then("digamma")) / (2e-5 * a)
+
+
 # For each operation y = op(a, b), one function of (y, a, b) per argument. Those for a denominator
 # and for the base of a power are derivatives in its logarithm, which overflow much later.
 _PARTIALS: dict[str, tuple[Callable[..., Node | float], ...]] = {
@@ -52,6 +57,8 @@ _PARTIALS: dict[str, tuple[Callable[..., Node | float], ...]] = {
     "erf": (lambda y, a: 2 / math.sqrt(math.pi) * (-a * a).then("exp"),),
     "erfc": (lambda y, a: -2 / math.sqrt(math.pi) * (-a * a).then("exp"),),
     "ndtri": (lambda y, a: math.sqrt(2 * math.pi) * (0.5 * y * y).then("exp"),),
+    "gammaln": (lambda y, a: a.then("digamma"),),
+    "digamma": (lambda y, a: _trigamma(a),),
 }
 
 

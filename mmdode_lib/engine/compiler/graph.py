@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from ..special import count_quantiles
+
 # Every operation, with its meaning on numbers. Comparisons give 0.0 or 1.0.
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -38,6 +40,10 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "erf": special.erf,
     "erfc": special.erfc,
     "ndtri": special.ndtri,
+    "gammaln": special.gammaln,
+    "digamma": special.digamma,
+    "gammainccinv": special.gammainccinv,
+    "count_quantile": count_quantiles,
     "floor": np.floor,
     "lt": np.less,
     "le": np.less_equal,

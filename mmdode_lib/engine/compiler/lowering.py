@@ -31,7 +31,7 @@ def rules(graph: Graph) -> dict[str, Rule]:
     """The rules, by the name of the ATen operation, building their nodes in `graph`."""
 
     def each(op: str) -> Rule:
-        arity = 3 if op == "where" else getattr(OPERATIONS[op], "nin", 1)
+        arity = 3 if op in ("where", "count_quantile") else getattr(OPERATIONS[op], "nin", 1)
         return np.frompyfunc(lambda *args: graph.apply(op, *args), arity, 1)
 
     f = {op: each(op) for op in OPERATIONS}
@@ -59,7 +59,7 @@ def rules(graph: Graph) -> dict[str, Rule]:
 
     def nearest(a: Nodes, decimals: int = 0) -> Nodes:
         if decimals:
-            raise NotImplementedError
+            return np.true_divide(nearest(f["mul"](a, 10.0**decimals)), 10.0**decimals)
         up = f["floor"](f["add"](a, 0.5))
         even = f["mul"](f["floor"](f["mul"](up, 0.5)), 2)
         return f["where"](f["eq"](f["sub"](up, a), 0.5), even, up)
@@ -93,7 +93,7 @@ def rules(graph: Graph) -> dict[str, Rule]:
         **{
             op: f[op]
             for op in OPERATIONS
-            if op not in ("ndtri", "periods", "hold", "unbounded", "opaque")
+            if op not in ("ndtri", "gammaln", "periods", "unbounded", "opaque")
         },
         **dict.fromkeys(("mm", "mv", "dot", "bmm"), np.matmul),
         **dict.fromkeys(("addmm", "addmv"), addmm),
@@ -113,6 +113,7 @@ def rules(graph: Graph) -> dict[str, Rule]:
         "sigmoid": lambda a: f["div"](1, f["add"](1, f["exp"](f["min"](f["neg"](a), 500)))),
         "softplus": softplus,
         "special_ndtri": f["ndtri"],
+        "lgamma": f["gammaln"],
         "relu": lambda a: f["max"](0, a),
         "sign": lambda a: f["sub"](f["lt"](0, a), f["lt"](a, 0)),
         "ceil": lambda a: f["neg"](f["floor"](f["neg"](a))),

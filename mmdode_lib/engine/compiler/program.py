@@ -5,9 +5,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
-from numba.extending import get_cython_function_address
 
 from ..native import cpu_features
+from ..special import link
 from .graph import Node, ancestors, dependents, named
 from .instructions import LANES, Body
 
@@ -137,7 +137,7 @@ def _cut(nodes: list[Node]) -> list[list[Node]]:
 def _machine_code(source: str) -> llvm.ExecutionEngine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    llvm.add_symbol("ndtri", get_cython_function_address("scipy.special.cython_special", "ndtri"))
+    link(source)
     machine = llvm.Target.from_default_triple().create_target_machine(
         cpu=llvm.get_host_cpu_name(),
         features=cpu_features(),

@@ -1,6 +1,6 @@
 """Tell a kink, which has a usable derivative, from a step, which has none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,20 +11,21 @@ _SCALES = np.repeat([1.0, 300.0], 64)  # of the probes; exp(−E/T) is zero at t
 _ROUNDING = 1e-9
 
 
-def is_continuous(outputs: Sequence[Node], inputs: Sequence[Node], may_wrap: bool = False) -> bool:
-    """Whether `outputs` change continuously with `inputs`, as far as can be told.
+def discontinuities(
+    outputs: Sequence[Node], inputs: Sequence[Node], may_wrap: bool = False
+) -> Iterator[Node]:
+    """The nodes at which `outputs` step as `inputs` change, as far as can be told.
 
     Each comparison is put on its threshold at random points, where both outcomes must agree. A
     remainder, such as t % 24, passes if `may_wrap`.
     """
     order = ancestors(outputs)
     moving = dependents(order, inputs)
-    stairs = ("floor",) if may_wrap else ("floor", "periods")
-    if any(node.op in stairs and node in moving for node in order):
-        return False
+    stairs = {"floor", "count_quantile"} | (set() if may_wrap else {"periods"})
+    yield from (node for node in order if node.op in stairs and node in moving)
     switches = [node for node in order if node.op in ("lt", "le") and node in moving]
     if not switches:
-        return True
+        return
     rng = np.random.default_rng(0)
     free = [node for node in order if node.op in ("leaf", "opaque")]
     base = evaluate(order, {n: _SCALES * rng.lognormal(0, 1.5, len(_SCALES)) for n in free})
@@ -39,8 +40,7 @@ def is_continuous(outputs: Sequence[Node], inputs: Sequence[Node], may_wrap: boo
         off, on = (evaluate(order, same | {switch: outcome}) for outcome in (0.0, 1.0))
         steps = _steps(order, switch, off, on)
         if any(np.any(abs(steps.get(node, 0.0)) > 0) for node in outputs):
-            return False
-    return True
+            yield switch
 
 
 @np.errstate(all="ignore")

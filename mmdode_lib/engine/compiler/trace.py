@@ -75,6 +75,10 @@ class Tracer(TorchDispatchMode):
             and any(node.op != "const" for node in self.nodes(value))
         )
 
+    def reaches(self, value: object) -> bool:
+        """Whether an input reaches any tensor in `value`, which may be nested in lists."""
+        return any(map(self.follows, tree_leaves(value)))
+
     def _shadow(self, tensor: torch.Tensor, fresh: bool = False) -> np.ndarray:
         storage = tensor.untyped_storage()
         if storage._cdata not in self._shadows:
@@ -114,7 +118,7 @@ class Tracer(TorchDispatchMode):
         if not shadowed or reshapes or name in lowering.CREATORS:
             return func(*args, **kwargs)
         if name in ("_local_scalar_dense", "is_nonzero", "equal"):
-            if any(map(self.follows, tensors)):
+            if self.reaches(tensors):
                 raise ValueError(_BRANCH if args[0].dtype == torch.bool else _NUMBER)
             return func(*args, **kwargs)
 
@@ -194,7 +198,7 @@ class Tracer(TorchDispatchMode):
         for i, arg in enumerate(args):
             if i != selector:
                 args[i] = tree_map_only(torch.Tensor, indices, arg)
-            elif any(map(self.follows, tree_leaves(arg))):
+            elif self.reaches(arg):
                 raise NotImplementedError("it indexes a tensor by a state or a parameter")
         return [self.graph.nodes[i] for i in func(*args, **kwargs).reshape(-1).tolist()]
 

@@ -41,6 +41,6 @@ def draw_batch(
 
 def _choose_rows(z: np.ndarray, draw: RandomSource) -> None:
     """Put a row of each table of ``draw.choice`` in place of its normals."""
-    for first, rows in draw.choices:
-        chosen = (special.ndtr(z[..., first]) * len(rows)).astype(int).clip(max=len(rows) - 1)
+    for first, rows, shares in draw.choices:
+        chosen = np.searchsorted(shares[:-1], special.ndtr(z[..., first]), "right")
         z[..., first : first + rows.shape[1]] = rows[chosen]

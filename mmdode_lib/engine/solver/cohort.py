@@ -54,13 +54,18 @@ class Cohort:
         """The observations at ``times[index]``, above their sensitivities."""
 
         def measure(p: object, draw: RandomSource, x: Tensor, e: Tensor) -> Tensor:
-            return self.equations.measure(self.times[index], x, p, self._draw_from(e))
+            return self.equations.measure(
+                self.times[index], x, p, self._draw_from(e, self.traced.each_time)
+            )
 
         return self._lifted(lambda theta, x: self._batched(measure, theta, x, self.e[:, index]), z)
 
-    def _draw_from(self, numbers: Tensor) -> RandomSource:
+    def _draw_from(self, numbers: Tensor, traced: RandomSource) -> RandomSource:
+        """It takes the `numbers`, and looks up a table wherever the `traced` one did."""
+        tables = {table.first for table in traced.choices}
         draw: RandomSource = self.equations.new_draw(
-            lambda count: numbers[draw.count - count : draw.count]
+            lambda count: numbers[draw.count - count : draw.count],
+            lambda _: draw.count not in tables,
         )
         return draw
 
@@ -69,7 +74,7 @@ class Cohort:
         shared = self.equations.parameters(theta)
 
         def one(inputs: Tensor, *own: Tensor) -> Tensor:
-            draw = self._draw_from(inputs)
+            draw = self._draw_from(inputs, self.traced.once)
             known = shared | self.traced.layout.named(inputs[self.traced.once.count :])
             with _Writable(inputs) if self.traced.assigns else nullcontext():
                 p = self.equations.individual(known, draw)

@@ -409,6 +409,7 @@ def _backward(
             _load(aux, noise_at + w.shape[2] * LANES, e, begin, index)
             _load_cotangents(x, now + size, column, cotangents, begin, index)
         for lane in range(LANES if kind == JUMP else 0):
+            aux[CHOSEN + lane] = tape[jumps + lane]
             _choose_jump(q, 0, shape.states, lane, int(tape[jumps + lane]))
         fixed = address(tape) + 8 * at, address(q) + 8 * size, address(aux), address(aux)
         first = address(x) + 8 * new, address(dq) + 8 * size, address(x) + 8 * now

@@ -68,7 +68,6 @@ class TorchIntegrator(Integrator):
                 f"`{'jumps' if traced.jumps else 'diffusion'}` needs the compiled solver, "
                 f"which cannot take this model: {traced.obstacle}."
             )
-        traced.differentiated(active)
         self._traced, self._active = traced, active
         self._assessment = compile_assessment(traced)
         order = ancestors(traced.field)

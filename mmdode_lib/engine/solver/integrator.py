@@ -10,13 +10,13 @@ from ..interface import Batch, Options, Pullback
 from . import control
 
 _CAUSES = {
-    control.BAD_START: "its initial state is not finite",
+    control.BAD_START: "its initial state is not finite, or an argument of a draw is out of range",
     control.STALLED: "the step length fell to nothing at t ≈ {t:.4g}, where the solution blows up "
     "or `rhs` or `diffusion` is not finite",
     control.TOO_MANY_STEPS: f"the limit of {control.MAX_STEPS:,} steps, or "
     f"{control.MAX_FORCED_STEPS:,} with an input in time, was reached at t ≈ {{t:.4g}}",
     control.EARLY_JUMP: "one of its jumps comes before t0, or at a time that is NaN",
-    control.BAD_OUTPUT: "`observe` is not finite at t = {t:.4g}",
+    control.BAD_OUTPUT: "`observe` is not finite at t = {t:.4g}, or an argument of its draws is out of range",
     control.BAD_DERIVATIVE: "its derivative in the parameters is not finite at t ≈ {t:.4g}",
 }
 

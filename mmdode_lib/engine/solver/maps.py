@@ -14,7 +14,7 @@ from ..compiler.instructions import LANES
 from ..compiler.program import Place, Program
 from . import steppers
 from .assessment import Assessment, control_places
-from .control import CONTROLS, END
+from .control import CHOSEN, CONTROLS, END
 from .dependence import Dependence
 from .driver import EXPLICIT, IMPLICIT, JUMP, SETUP
 from .effects import Effects
@@ -34,27 +34,34 @@ class Maps:
         self.states = states = len(traced.start)
         self.t, self.x = graph.leaf("t"), graph.leaves("x", states)
         self.theta = graph.leaves("theta", len(active))
-        self.active = traced.differentiated(active)
+        self.active = [self.theta[i] for i in np.flatnonzero(active)]
 
-        outputs = traced.field + traced.observed
+        table, self._readers = _split_jumps(traced.jumps, self.x)
+        outputs = traced.field + traced.observed + [c for change in self._readers for c in change]
         order = ancestors(outputs)
         moving = dependents(order, named(order, "x", "w", "e", *CONTROLS))
         live = dependents(order, self.active)
         used = {arg for node in moving for arg in node.args}.union(outputs) - moving
         still = sorted((n for n in used if n.op != "const"), key=lambda n: (n not in live, n.index))
-        jumps = [graph.zero] * (1 + states) + sum(traced.jumps, []) if traced.jumps else []
+        jumps = [graph.zero] * (1 + states) + sum(table, []) if table else []
         self.rows, self.live = len(jumps) + len(still), len(jumps) + len(live.intersection(still))
         self.q = graph.leaves("q", self.rows)
         self.setup = traced.start + jumps + still
         own = traced.values + traced.start
         self.effects = Effects(self.setup, own, self.active, traced.once.count)
         outputs = substitute(outputs, dict(zip(still, self.q[len(jumps) :], strict=True)))
-        self.rates, self.observed = outputs[:states], outputs[states:]
+        rest = states + len(traced.observed)
+        self.rates, self.observed, self._changes = (
+            outputs[:states],
+            outputs[states:rest],
+            outputs[rest:],
+        )
 
         self.dependence = Dependence(self.rates, self.x)
 
         noise = END // LANES + 2 * states
         self.places = control_places(2, states)
+        self.places["chosen"] = Place(2, CHOSEN // LANES)
         self.places |= {"w": Place(2, noise), "e": Place(2, noise + 2 * traced.wiener)}
         self.places |= {name: Place(i) for i, name in enumerate("x q _ out dx dq dout".split())}
         self.places |= {"theta": Place(0, shared=True), "dtheta": Place(4, shared=True)}
@@ -90,7 +97,7 @@ class Maps:
 
         once: dict[str, Sequence[Node]] = {"out": out}
         if step:
-            assessment = Assessment(self.dependence, self.observed, step)
+            assessment = Assessment(self.dependence, self.observed + self._changes, step)
             once |= assessment.of_state()
         if variant == "value":
             return Program(self.places, once)
@@ -108,8 +115,31 @@ class Maps:
 
     def _jump(self) -> list[Node]:
         """A jump made later by dτ leaves the state on the old field for that much longer."""
-        time, change = self.q[0], self.q[1 : 1 + self.states]
-        after = [x + c for x, c in zip(self.x, change, strict=True)]
-        gaps = (old - new for old, new in zip(self.rates, self.field(self.t, after), strict=True))
+        time, after = self.q[0], [x + c for x, c in zip(self.x, self._change(), strict=True)]
+        carried = tangents(after, dict(zip(self.x, self.rates, strict=True)))
+        gaps = (old - new for old, new in zip(carried, self.field(self.t, after), strict=True))
         finite = ((gap - gap).then("eq", 0).then("where", gap, 0).then("hold") for gap in gaps)
         return [x + gap * (time - time.then("hold")) for x, gap in zip(after, finite, strict=True)]
+
+    def _change(self) -> list[Node]:
+        """That of each lane's current jump: from the table, unless it is one that reads the state."""
+        found, chosen = self.q[1 : 1 + self.states], self.graph.leaf("chosen")
+        for k, numbers in enumerate(self._readers.values()):
+            is_chosen = self.graph.total(chosen.then("eq", number) for number in numbers)
+            pairs = zip(self._changes[k * self.states :], found, strict=False)
+            found = [is_chosen.then("where", own, other) for own, other in pairs]
+        return found
+
+
+def _split_jumps(
+    jumps: list[list[Node]], x: list[Node]
+) -> tuple[list[list[Node]], dict[tuple[Node, ...], list[int]]]:
+    """The table of constant jumps; and each change that reads `x`, with the jumps that make it."""
+    reading = dependents(ancestors(node for jump in jumps for node in jump), x)
+    table, readers = [], dict[tuple[Node, ...], list[int]]()
+    for number, (time, *change) in enumerate(jumps):
+        if not reading.isdisjoint(change):
+            readers.setdefault(tuple(change), []).append(number)
+            change = [time.graph.zero] * len(x)
+        table.append([time, *change])
+    return table, readers

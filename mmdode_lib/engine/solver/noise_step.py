@@ -16,6 +16,7 @@ _MOST_PIECES = 4096
 _MOST_ROWS = 32  # of covariates, each with a pilot of its own
 _BIAS = 0.25  # of the standard error of a sample, which counts as at least 1,000 individuals
 _PATH_ERROR = 0.05  # of the spread between paths
+_SAME_MEDIAN = 1e-3  # of that spread
 # The level and slope of one white noise over a piece, from those over its first and second half.
 _FIRST, _SECOND = np.array([[[1, 3**0.5 / 2], [0, 0.5]], [[1, -(3**0.5) / 2], [0, 0.5]]]) / 2**0.5
 
@@ -60,6 +61,15 @@ def _on_two_grids(
     return [y[solved] for y in both]
 
 
+def _medians_agree(coarse: np.ndarray, fine: np.ndarray, spread: np.ndarray) -> bool:
+    """In rank, which tells more than the spread does where paths pile up at 0."""
+    median = np.median(fine, 0)
+    crossed = 1.0 * (coarse < median) - (fine < median)
+    by_chance = 2 * np.sqrt(abs(crossed).sum(0))
+    negligible = abs(np.median(coarse, 0) - median) < _SAME_MEDIAN * spread
+    return bool((negligible | (abs(crossed.sum(0)) <= by_chance)).all())
+
+
 @lru_cache(maxsize=64)
 def _pilot(
     traced: TracedModel,
@@ -80,7 +90,8 @@ def _pilot(
         bias = np.maximum(abs(a.mean(0) - b.mean(0)), abs(a.std(0) - b.std(0)))
         bias -= 3 * (a - b).std(0) / np.sqrt(len(a))  # what the pilot's own noise explains
         unbiased = bool((bias < allowed * spread).all())
-        if unbiased and (np.median(abs(a - b), 0) < _PATH_ERROR * spread).all():
+        paths_agree = (np.median(abs(a - b), 0) < _PATH_ERROR * spread).all()
+        if unbiased and paths_agree and _medians_agree(a, b, spread):
             break
         step /= 2
     if not unbiased:  # paths alone may never agree, as in chaos

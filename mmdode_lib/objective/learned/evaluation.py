@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..evaluation import Evaluation, Variances, simulation_variance
 from ..inverse import unit_free_inverse
 from ..problem import SCRAMBLES
 from ..simulated import AffineMap, Simulated
+from ..stencil import SHIFT, excess_of_bends
 from .check import pooled_statistic
 from .features import Rows
 from .normal import NormalLaw
@@ -43,7 +44,8 @@ class LearnedEvaluation(Evaluation):
     """`errors` are what rounding and blur add to each simulation's x.
 
     They are found at the first point, and then kept for as long as the random numbers are. So MMD²
-    is smooth in the parameters, although rounding is not.
+    is smooth in the parameters, although rounding is not. An abrupt model is not smooth anyway,
+    and its simulations may be others at the next point, so it is rounded anew.
     """
 
     objective: LearnedObjective
@@ -54,26 +56,64 @@ class LearnedEvaluation(Evaluation):
         simulated: Simulated,
         errors: list[np.ndarray] | None = None,
     ) -> None:
-        super().__init__(simulated)
-        self.objective, self.errors = objective, list(errors or [])
-        self._means: list[_ModelMeans] = []
+        super().__init__(objective, simulated)
+        self.errors = list(errors or [])
+        self._pathwise: list[_ModelMeans] = []
         self._x: list[np.ndarray] = []
         for i, (kernel, y) in enumerate(zip(objective.kernels, simulated.raw(), strict=True)):
             law = kernel.features.law
-            sharp = law.sharp(y)
+            sharp = self._sharp(law, y)
             if errors is None:
                 self.errors.append(law.measured(y) - sharp)
             self._x.append(sharp + self.errors[i])
-            self._means.append(_halves(kernel, self._x[i], changes_of(simulated, i, law, y)))
+            self._pathwise.append(_halves(kernel, self._x[i], changes_of(simulated, i, law, y)))
         self.value = self._value()
         if not math.isfinite(self.value):
             raise SolverError("The simulations are too large for the kernel: MMD² is not finite.")
+
+    def _sharp(self, law: NormalLaw, y: np.ndarray) -> np.ndarray:
+        return law.sharp(law.rounding.apply(y) if self.is_abrupt else y)
+
+    @cached_property
+    def _means(self) -> list[_ModelMeans]:
+        """Only now is the stencil simulated, so a step that is rejected costs little."""
+        return [
+            _ModelMeans(mean, self.simulated.completed(changes.copy(), around, axis=2))
+            for (mean, changes), around in zip(self._pathwise, self._around, strict=True)
+        ]
+
+    @cached_property
+    def _around(self) -> list[np.ndarray]:
+        """μ at the ends of the stencil, as (steps, 2 ends, 2 halves, groups, features)."""
+
+        def means(index: int, moved: Simulated) -> np.ndarray:
+            kernel = self.objective.kernels[index]
+            x = self._sharp(kernel.features.law, moved.raw_rows(index)) + self.errors[index]
+            return np.array([kernel.whitened(kernel.features.of(half).mean) for half in _split(x)])
+
+        return [self.simulated.around(partial(means, i)) for i in range(len(self._x))]
+
+    def excess_of_steps(self) -> np.ndarray:
+        """A step also counts as long if μ bends over it, as when it moves a rare class a long way."""
+        first, second = [], []
+        for (mass, _), (mean, _), around in zip(
+            self.objective.means, self._pathwise, self._around, strict=True
+        ):
+            weights = np.sqrt(mass)[:, None]
+            first.append((weights * (around[:, 0] - around[:, 1])).reshape(len(around), 2, -1))
+            second.append((weights * (around.sum(1) - 2 * mean)).reshape(len(around), 2, -1))
+        bends = excess_of_bends(np.concatenate(first, 2), np.concatenate(second, 2))
+        return self._shifts() / SHIFT**2 + np.diag(bends)
+
+    @property
+    def squared_distance(self) -> float:
+        return self.value + sum(mass @ np.vecdot(mean, mean) for mass, mean in self.objective.means)
 
     def _value(self) -> float:
         """‖μ‖² − 2 f̄ᵀμ."""
         total = 0.0
         for (mass, data), ((first, second), _) in zip(
-            self.objective.means, self._means, strict=True
+            self.objective.means, self._pathwise, strict=True
         ):
             total += mass @ (np.vecdot(first, second) - np.vecdot(data, first + second))
         return float(total)
@@ -122,10 +162,6 @@ class LearnedEvaluation(Evaluation):
         if not np.isfinite(total).all():
             raise SolverError("The metric of MMD² is not finite.")
         return (total + total.T) / 2
-
-    def hessian(self, basis: np.ndarray, units: np.ndarray) -> np.ndarray:
-        """Twice the metric: the expected information, as in Fisher's scoring."""
-        return 2 * basis.T @ self.metric(unbiased=True) @ basis
 
     @property
     def resolution(self) -> float:
@@ -205,7 +241,7 @@ class LearnedEvaluation(Evaluation):
     def losses(self) -> np.ndarray:
         found = []
         for i, kernel in enumerate(self.objective.kernels):
-            first, second = self._means[i].mean
+            first, second = self._pathwise[i].mean
             weights = kernel.whitening @ (first + second)[:, :, None]
             for counts, rows in self.objective.blocks(i):
                 across = ((rows.features - kernel.centre) @ weights)[:, :, 0]
@@ -236,12 +272,15 @@ def changes_of(simulated: Simulated, index: int, law: NormalLaw, y: np.ndarray) 
     return changes
 
 
+def _split(simulations: np.ndarray) -> list[np.ndarray]:
+    """Even and odd simulations belong to different scrambles, so these halves are independent."""
+    return [np.ascontiguousarray(simulations[:, first::2]) for first in (0, 1)]
+
+
 def _halves(kernel: LearnedKernel, x: np.ndarray, dx: np.ndarray) -> _ModelMeans:
-    """Even and odd simulations belong to different scrambles, so they are independent."""
     means, changes = [], []
-    for half in slice(0, None, 2), slice(1, None, 2):
-        rows = kernel.features.of(np.ascontiguousarray(x[:, half]))
-        mean, change = kernel.features.mean_and_changes(rows, np.ascontiguousarray(dx[:, half]))
+    for half, its_changes in zip(_split(x), _split(dx), strict=True):
+        mean, change = kernel.features.mean_and_changes(kernel.features.of(half), its_changes)
         means.append(kernel.whitened(mean))
         changes.append(change @ kernel.whitening)
     return _ModelMeans(np.array(means), np.array(changes))

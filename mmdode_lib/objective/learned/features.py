@@ -21,9 +21,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..simulated import Simulated
 from .normal import NormalLaw, tolerance
 
-_EDGE = 2.0  # times the squared radius that holds 99% of the simulations
+_EDGE = 2.0  # times the squared radius that holds the usual simulations
+_USUAL, _USUAL_OF_ABRUPT = 0.99, 0.998  # their share; a rare class or count is no tail to cut off
 _TAPER_POWER = 4  # so that it is flat within the population, where it would cost precision
 _SIMULATIONS_FOR_ONE = 128  # features beyond the normal law's grow as the square of the simulations
 _MOST_LEADING, _MOST_FACTORS = 16, 8  # coordinates v, and those of them that are multiplied
@@ -41,6 +43,11 @@ class Rows(NamedTuple):
     z: np.ndarray
     times_precision: np.ndarray
 
+    @property
+    def mean(self) -> np.ndarray:
+        """Σwf/Σw, as (groups, features)."""
+        return (self.taper[:, None] @ self.features)[:, 0] / self.taper.sum(1)[:, None]
+
 
 class Features(NamedTuple):
     law: NormalLaw
@@ -53,20 +60,20 @@ class Features(NamedTuple):
     edge: np.ndarray  # (groups, 1)
 
     @classmethod
-    def learned(cls, law: NormalLaw, x: np.ndarray, dx: np.ndarray, individuals: int) -> Features:
-        """From simulations `x` and their derivatives `dx` in the parameters."""
-        count, n = x.shape[:2]
-        law = law.including(dx.mean(1))
-        z, dz = x @ law.whitening(), _times(dx, law.whitening())
-        axes, mean_moves = z.shape[2], dz.mean(1)
-        moves = _outer_sums(z - z.mean(1, keepdims=True), dz)
-        moves = (moves + moves.swapaxes(2, 3)).reshape(count, -1, axes**2)
+    def learned(cls, law: NormalLaw, pilot: Simulated, index: int, dx: np.ndarray) -> Features:
+        """From the `pilot` simulations of one `PaddedGroups`, and their pathwise derivatives `dx`."""
+        x = law.measured(pilot.raw_rows(index))
+        around = pilot.around(lambda moved: law.measured(moved.raw_rows(index)))
+        law, mean_moves, moves = _moves(law, pilot, x, dx, around)
+        z = x @ law.whitening()
+        count, n, axes = z.shape
+        moves = moves.reshape(count, -1, axes**2)
         quadratic = _orthonormal(moves)[:, :, : axes * (axes + 1) // 2].swapaxes(1, 2)
         leading, factors, bumps = _budget(n, axes)
+        radii = np.vecdot(x, law.times_precision(x))
+        usual = _USUAL_OF_ABRUPT if pilot.problem.abrupt.size else _USUAL
         edge = (
-            _EDGE
-            * tolerance(individuals)
-            * np.quantile(np.vecdot(x, law.times_precision(x)), 0.99, 1, keepdims=True)
+            _EDGE * tolerance(len(pilot.problem.data)) * np.quantile(radii, usual, 1, keepdims=True)
         )
         return cls(
             law,
@@ -146,6 +153,27 @@ class Features(NamedTuple):
         squared = np.vecdot(v, v)[:, :, None] + np.vecdot(centres, centres)[:, None]
         squared -= 2 * v @ centres.swapaxes(1, 2)
         return np.exp(squared / (-2 * _BUMP_WIDTH**2 * axes))
+
+
+def _moves(
+    law: NormalLaw, pilot: Simulated, x: np.ndarray, dx: np.ndarray, around: np.ndarray
+) -> tuple[NormalLaw, np.ndarray, np.ndarray]:
+    """The `law` with an axis for each move of the mean; and ṁ and Ċ in its z.
+
+    Those of abrupt parameters come from the rows `around`, at the ends of the stencil.
+    """
+    around = around.reshape(-1, 2, *x.shape)
+    mean_moves = pilot.completed(dx.mean(1), around.mean(3), axis=1)
+    law = law.including(mean_moves)
+    whitening = law.whitening()
+    z, z_around = (_centred(rows @ whitening) for rows in (x, around))
+    moves = _outer_sums(z, _times(dx, whitening))
+    moves = pilot.completed(moves + moves.mT, z_around.mT @ z_around, axis=1)
+    return law, mean_moves @ whitening, moves
+
+
+def _centred(rows: np.ndarray) -> np.ndarray:
+    return rows - rows.mean(-2, keepdims=True)
 
 
 def _soften(z: np.ndarray) -> np.ndarray:

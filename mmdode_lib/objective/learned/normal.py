@@ -144,7 +144,8 @@ def normal_laws(
 ) -> list[NormalLaw]:
     """One for each `PaddedGroups`, from its raw `simulations`. The `knees` are by output."""
     outputs = [problem.times_and_outputs(groups)[1] for groups in problem.groups]
-    roundings = [rounding_of(problem).of_columns(output) for output in outputs]
+    needed = rounding_of(problem).unless_simulated(problem, simulations)
+    roundings = [needed.of_columns(output) for output in outputs]
     rounded = [rounding.apply(y) for rounding, y in zip(roundings, simulations, strict=True)]
     bent = [np.arcsinh(y / knees[o][:, None]) for y, o in zip(rounded, outputs, strict=True)]
     variances = [x.var(1, keepdims=True) for x in bent]

@@ -92,9 +92,7 @@ class LearnedObjective(Objective):
             if blur.max() > _SLIGHT:
                 law = law.blurred(law.sharp(law.rounding.apply(y)), blur)
                 dx = changes_of(pilot, i, law, y)
-            x = law.measured(y)
-            features = Features.learned(law, x, dx, len(pilot.problem.data))
-            kernels.append(LearnedKernel.of(features, x))
+            kernels.append(LearnedKernel.of(Features.learned(law, pilot, i, dx), law.measured(y)))
         return cls(draws, kernels)
 
     def with_groups(self, groups: list[PaddedGroups]) -> Self:

@@ -29,6 +29,17 @@ class Rounding(NamedTuple):
         """From one entry for each output to (groups, 1, columns)."""
         return Rounding(self.step[output][:, None], self.digits[output][:, None])
 
+    def unless_simulated(self, problem: Problem, simulations: list[np.ndarray]) -> Rounding:
+        """Without the outputs that the model itself rounds so, as it does a count."""
+        if self.is_exact or not problem.abrupt.size:
+            return self
+        needed = np.zeros(len(self.step), bool)
+        for groups, y in zip(problem.groups, simulations, strict=True):
+            output = problem.times_and_outputs(groups)[1]
+            changed = ~np.isclose(self.of_columns(output).apply(y), y, _FLOAT32, 0).all(1)
+            needed[output[changed]] = True
+        return Rounding(np.where(needed, self.step, 0), np.where(needed, self.digits, np.inf))
+
     def quantum(self, y: np.ndarray) -> np.ndarray:
         """The gap between the numbers that can be written near `y`."""
         if np.isinf(self.digits).all():

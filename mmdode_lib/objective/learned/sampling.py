@@ -45,9 +45,13 @@ class Sampler:
     ) -> None:
         self.problem, self._rng = problem, rng
         self._rough, self._gentle, self._growth = rough, gentle, growth
-        n, fewest = (growth * each for each in _size(problem, rough))
-        self.pilot = problem.draw(n, np.random.default_rng(_PILOT_SEED), 1, _SLACK, fewest)
-        self.draws = problem.draw(n, rng, SCRAMBLES, _SLACK if rough else 1, fewest)
+        n, fewest = _size(problem, rough)
+        more = 1 if problem.abrupt.size else growth  # differences make a pilot costly
+        pilot_rng = np.random.default_rng(_PILOT_SEED)
+        self.pilot = problem.draw(more * n, pilot_rng, 1, _SLACK, more * fewest)
+        self.draws = problem.draw(
+            growth * n, rng, SCRAMBLES, _SLACK if rough else 1, growth * fewest
+        )
 
     def on(self, problem: Problem) -> Sampler:
         return Sampler(problem, self._rng, self._rough, self._gentle, self._growth)
@@ -55,14 +59,24 @@ class Sampler:
     def grown(self, growth: int) -> Sampler:
         return Sampler(self.problem, self._rng, self._rough, self._gentle, self._growth * growth)
 
-    def at(self, point: Point, knees: np.ndarray | None = None, derivatives: bool = True) -> Sample:
+    def at(
+        self,
+        point: Point,
+        knees: np.ndarray | None = None,
+        derivatives: bool = True,
+        stencil: np.ndarray | None = None,
+    ) -> Sample:
         """The `knees` are chosen unless given. A screen alone needs no `derivatives`."""
         path = self.problem.jacobian_path() if derivatives else Simulations
-        pilot = self.pilot.simulate(point, path)
+        stencil = self.draws.stencil if stencil is None else stencil
+        pilot, simulated = (
+            draws._replace(stencil=stencil).simulate(point, path)
+            for draws in (self.pilot, self.draws)
+        )
         raw = pilot.raw()
         knees = choose_knees(self.problem, raw, self._gentle) if knees is None else knees
         laws = normal_laws(self.problem, raw, knees)
-        return Sample(pilot, self.draws.simulate(point, path), knees, laws)
+        return Sample(pilot, simulated, knees, laws)
 
 
 class Sample(NamedTuple):
@@ -86,6 +100,8 @@ class Sample(NamedTuple):
             objective = LearnedObjective.learned(self.pilot, laws, self.simulated.draws)
             if not _is_swamped(found := LearnedEvaluation(objective, self.simulated)):
                 break
+        found = found.resolved()
+        objective.draws = found.simulated.draws
         return found
 
 
@@ -112,9 +128,13 @@ def wanted_growth(evaluation: LearnedEvaluation) -> int:
 
 
 def _is_swamped(evaluation: LearnedEvaluation) -> bool:
-    """Whether the noise in some parameter's information is most of it, and large in itself."""
+    """Whether the noise in some parameter's information is most of it, and large in itself.
+
+    Only derivatives along paths can be so; the noise of a difference is bounded.
+    """
     signal = np.diag(evaluation.metric(unbiased=True))
     noise = np.diag(evaluation.metric()) - signal
+    noise[evaluation.objective.problem.abrupt] = 0.0
     return bool((noise > np.maximum(signal, _NOTICEABLE / evaluation.scales**2)).any())
 
 

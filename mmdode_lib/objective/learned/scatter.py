@@ -5,13 +5,11 @@ The sizes a and b are two more parameters for each output, which come after the 
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import torch
 
-from ...equations import vector
-from ...model import Model
+from ...draws import Draw, tensor
+from ...equations import Names
 from ...parameters import Point, Positive
 from ..problem import Problem
 from .objective import LearnedObjective
@@ -31,24 +29,15 @@ def with_scatter(problem: Problem, point: Point, sizes: np.ndarray) -> tuple[Pro
     """The problem and the point with the scatter of these `sizes`. A size of 0 stays 0."""
     if not sizes.any():
         return problem, point
-    own, places = problem.model.equations, factor_of(sizes).tolist()
-    count = int(np.max(places)) + 1
+    places = factor_of(sizes)
+    count = places.max() + 1
 
-    def observe(t: torch.Tensor, x: torch.Tensor, p: Any, draw: Any) -> torch.Tensor:
-        y = vector(own.observe(t, x, p, draw) if own.observe else x, "the observation")
-        a, b = (p[_SIZES][i] * torch.stack([p[_FACTORS][j] for j in places[i]]) for i in (0, 1))
-        return draw.normal(y * draw.lognormal(1.0, b), a)
+    def noise(y: torch.Tensor, p: Names, draw: Draw) -> torch.Tensor:
+        factors = tensor([[p[_FACTORS][j] for j in row] for row in places.tolist()])
+        a, b = tensor(p[_SIZES]) * factors
+        return draw.normal(y * draw.lognormal(1.0, b, y.shape), a)
 
-    model = Model(
-        own.rhs,
-        own.initial,
-        {**own.space.declared, _SIZES: sizes, _FACTORS: Positive(np.ones(count))},
-        effects=own.effects,
-        observe=observe,
-        jumps=own.jumps,
-        diffusion=own.diffusion,
-        t0=own.t0,
-    )
+    model = problem.model.with_noise(noise, {_SIZES: sizes, _FACTORS: Positive(np.ones(count))})
     start, point = (
         Point(
             model.space,

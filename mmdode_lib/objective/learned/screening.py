@@ -19,6 +19,9 @@ from .normal import NormalLaw, tolerance
 _FALSE_DISCOVERIES = 0.01
 _TRIMMED = 0.1  # over √N: the most of a true population to cut off, which biases it by 0.2 errors
 _TAIL = 0.02  # the share of the simulations from which their tail is extrapolated
+_BEYOND_SEEN = (
+    1.1  # times a size that simulations reach, so that equal counts are not split by blur
+)
 _MOST_WRONG = 1 / 3  # of a row's values; with more, it is the individual who is wrong
 _USUAL = 0.95  # the share of the simulations that are within the usual radius
 _ROWS = 512  # of a group: enough for a share of them
@@ -98,6 +101,9 @@ class Screen:
         ranks = np.arange(1, 1 + total)
         chances = np.minimum(_FALSE_DISCOVERIES * ranks / total, _TRIMMED / np.sqrt(total))
         limits = start * (_TAIL / chances) ** index * np.sqrt(tolerance(total))
+        if self._problem.abrupt.size:  # no power foresees a rare class, but the simulations hold it
+            seen = np.quantile(null, 1 - chances, weights=weights, method="inverted_cdf")
+            limits = np.maximum(limits, seen * _BEYOND_SEEN)
         data = [each[g.counts > 0] for g, each in zip(all_groups, observed, strict=True)]
         beyond = np.flatnonzero(np.sort(np.concatenate(data))[::-1] > limits)
         return float(limits[beyond.max(initial=0)])
