@@ -66,7 +66,12 @@ class LearnedEvaluation(Evaluation):
             if errors is None:
                 self.errors.append(law.measured(y) - sharp)
             self._x.append(sharp + self.errors[i])
-            self._pathwise.append(_halves(kernel, self._x[i], changes_of(simulated, i, law, y)))
+            if len(objective.problem.abrupt) < len(self.free):
+                found = _halves(kernel, self._x[i], changes_of(simulated, i, law, y))
+            else:
+                mean = _means_of_halves(kernel, self._x[i])
+                found = _ModelMeans(mean, np.repeat(0 * mean[:, :, None], len(self.free), 2))
+            self._pathwise.append(found)
         self.value = self._value()
         if not math.isfinite(self.value):
             raise SolverError("The simulations are too large for the kernel: MMD² is not finite.")
@@ -89,7 +94,7 @@ class LearnedEvaluation(Evaluation):
         def means(index: int, moved: Simulated) -> np.ndarray:
             kernel = self.objective.kernels[index]
             x = self._sharp(kernel.features.law, moved.raw_rows(index)) + self.errors[index]
-            return np.array([kernel.whitened(kernel.features.of(half).mean) for half in _split(x)])
+            return _means_of_halves(kernel, x)
 
         return [self.simulated.around(partial(means, i)) for i in range(len(self._x))]
 
@@ -275,6 +280,10 @@ def changes_of(simulated: Simulated, index: int, law: NormalLaw, y: np.ndarray) 
 def _split(simulations: np.ndarray) -> list[np.ndarray]:
     """Even and odd simulations belong to different scrambles, so these halves are independent."""
     return [np.ascontiguousarray(simulations[:, first::2]) for first in (0, 1)]
+
+
+def _means_of_halves(kernel: LearnedKernel, x: np.ndarray) -> np.ndarray:
+    return np.array([kernel.whitened(kernel.features.of(half).mean) for half in _split(x)])
 
 
 def _halves(kernel: LearnedKernel, x: np.ndarray, dx: np.ndarray) -> _ModelMeans:

@@ -7,7 +7,7 @@ They are chosen so that their span nearly holds the score, ∇θ log p(y). With 
 | ṁᵀz and zᵀĊz, where a parameter changes the mean by ṁ and the covariance by Ċ | the score of a normal law |
 | the squared radius r² | the noise in directions that have no axis |
 | the leading z, softened to v, and their products | a law that is skewed or lies on a curved surface |
-| Gaussian bumps in the first few v, centred on simulations | any other shape, such as two modes |
+| bumps, or for an abrupt model its modes: see `shapes` | any other shape |
 
 Each row has a weight, the *taper* w = 1/(1 + (r²/edge)⁴). Means are weighted by it, in data and
 simulations alike, so a row far outside the population has no pull at all.
@@ -23,16 +23,13 @@ import numpy as np
 
 from ..simulated import Simulated
 from .normal import NormalLaw, tolerance
+from .shapes import Bumps, Modes, outer_sums, soften, softened_changes
 
 _EDGE = 2.0  # times the squared radius that holds the usual simulations
 _USUAL, _USUAL_OF_ABRUPT = 0.99, 0.998  # their share; a rare class or count is no tail to cut off
 _TAPER_POWER = 4  # so that it is flat within the population, where it would cost precision
 _SIMULATIONS_FOR_ONE = 128  # features beyond the normal law's grow as the square of the simulations
 _MOST_LEADING, _MOST_FACTORS = 16, 8  # coordinates v, and those of them that are multiplied
-_BUMP_AXES, _BUMPS_PER_AXIS = 3, 10  # in more dimensions, so few bumps would cover nothing
-_BUMP_WIDTH = 0.5  # times the square root of the number of axes, so that neighbours overlap
-_CANDIDATES = 256  # simulations on which a bump may be centred
-_SOFT = 2.0  # v = 2 asinh(z/2), so that long tails do not swamp the products
 
 
 class Rows(NamedTuple):
@@ -56,7 +53,7 @@ class Features(NamedTuple):
     quadratic: np.ndarray  # (groups, count, axes, axes): an orthonormal basis of the Ċ
     leading: int
     factors: int
-    centres: np.ndarray  # (groups, bumps, axes of the bumps)
+    shape: Bumps | Modes
     edge: np.ndarray  # (groups, 1)
 
     @classmethod
@@ -69,7 +66,8 @@ class Features(NamedTuple):
         count, n, axes = z.shape
         moves = moves.reshape(count, -1, axes**2)
         quadratic = _orthonormal(moves)[:, :, : axes * (axes + 1) // 2].swapaxes(1, 2)
-        leading, factors, bumps = _budget(n, axes)
+        leading, factors, left = _budget(n, axes)
+        is_mixed = pilot.problem.abrupt.size and Modes.affordable(leading, left) > 1
         radii = np.vecdot(x, law.times_precision(x))
         usual = _USUAL_OF_ABRUPT if pilot.problem.abrupt.size else _USUAL
         edge = (
@@ -82,7 +80,7 @@ class Features(NamedTuple):
             quadratic.reshape(count, -1, axes, axes),
             leading,
             factors,
-            _spread_out(_soften(z[:, :, : min(leading, _BUMP_AXES)]), bumps),
+            (Modes if is_mixed else Bumps).learned(z[:, :, :leading], left),
             edge,
         )
 
@@ -93,7 +91,7 @@ class Features(NamedTuple):
 
     def of(self, x: np.ndarray) -> Rows:
         z, times_precision = x @ self.law.whitening(), self.law.times_precision(x)
-        radius, v = np.vecdot(x, times_precision), _soften(z[:, :, : self.leading])
+        radius, v = np.vecdot(x, times_precision), soften(z[:, :, : self.leading])
         stacked = self.quadratic.reshape(len(z), -1, z.shape[2]).swapaxes(1, 2)
         forms = (z @ stacked).reshape(*z.shape[:2], -1, z.shape[2])
         first, second = np.triu_indices(self.factors)
@@ -103,7 +101,7 @@ class Features(NamedTuple):
             radius[:, :, None],
             v,
             v[:, :, first] * v[:, :, second],
-            self._bumps(v),
+            self.shape.of(z),
         ]
         taper = 1 / (1 + (radius / self.edge) ** _TAPER_POWER)
         return Rows(taper, np.concatenate(parts, 2), z, times_precision)
@@ -119,7 +117,7 @@ class Features(NamedTuple):
         radius = f[:, :, self.normal_count - 1] + 1e-300
         of_taper = of_radius * (-_TAPER_POWER * w * (1 - rows.taper) / radius)[:, :, None]
         dz = _times(dx, self.law.whitening())
-        moments = _outer_sums(w[:, :, None] * rows.z, dz)
+        moments = outer_sums(w[:, :, None] * rows.z, dz)
         moments = (moments + moments.swapaxes(2, 3)).reshape(*moments.shape[:2], -1)
         parts = [
             _weighted_sum(w, dz) @ self.linear,
@@ -131,28 +129,17 @@ class Features(NamedTuple):
         return mean, np.concatenate(parts, 2) + of_weights
 
     def _changes_of_shape(self, rows: Rows, w: np.ndarray, dz: np.ndarray) -> list[np.ndarray]:
-        """Σ w df for the features v, their products and the bumps."""
+        """Σ w df for the features v, their products and the `shape`."""
         z = rows.z[:, :, : self.leading]
-        v, dv = _soften(z), dz[..., : self.leading] / np.sqrt(1 + (z / _SOFT) ** 2)[:, :, None]
-        products = _outer_sums(w[:, :, None] * v[:, :, : self.factors], dv[..., : self.factors])
+        v, dv = soften(z), softened_changes(z, dz[..., : self.leading])
+        products = outer_sums(w[:, :, None] * v[:, :, : self.factors], dv[..., : self.factors])
         first, second = np.triu_indices(self.factors)
-        count, axes = self.centres.shape[1:]
-        bumps = w[:, :, None] * rows.features[:, :, rows.features.shape[2] - count :]
-        # A bump b at c changes by b (c − v) · dv / width².
-        towards = np.vecdot(_outer_sums(bumps, dv[..., :axes]), self.centres[:, None])
-        away = np.vecdot(dv[..., :axes], v[:, :, None, :axes]).swapaxes(1, 2) @ bumps
+        of_shape = rows.features[:, :, rows.features.shape[2] - self.shape.size :]
         return [
             _weighted_sum(w, dv),
             products[:, :, first, second] + products[:, :, second, first],
-            (towards - away) / (_BUMP_WIDTH**2 * axes),
+            self.shape.changes(w, rows.z, dz, of_shape),
         ]
-
-    def _bumps(self, v: np.ndarray) -> np.ndarray:
-        axes = self.centres.shape[2]
-        v, centres = v[:, :, :axes], self.centres
-        squared = np.vecdot(v, v)[:, :, None] + np.vecdot(centres, centres)[:, None]
-        squared -= 2 * v @ centres.swapaxes(1, 2)
-        return np.exp(squared / (-2 * _BUMP_WIDTH**2 * axes))
 
 
 def _moves(
@@ -167,7 +154,7 @@ def _moves(
     law = law.including(mean_moves)
     whitening = law.whitening()
     z, z_around = (_centred(rows @ whitening) for rows in (x, around))
-    moves = _outer_sums(z, _times(dx, whitening))
+    moves = outer_sums(z, _times(dx, whitening))
     moves = pilot.completed(moves + moves.mT, z_around.mT @ z_around, axis=1)
     return law, mean_moves @ whitening, moves
 
@@ -176,29 +163,14 @@ def _centred(rows: np.ndarray) -> np.ndarray:
     return rows - rows.mean(-2, keepdims=True)
 
 
-def _soften(z: np.ndarray) -> np.ndarray:
-    return _SOFT * np.arcsinh(z / _SOFT)
-
-
 def _budget(n: int, axes: int) -> tuple[int, int, int]:
-    """As many leading coordinates, factors and bumps as `n` simulations can weigh."""
+    """As many leading coordinates, factors and other features as `n` simulations can weigh."""
     left = (n // _SIMULATIONS_FOR_ONE) ** 2
     leading = min(axes, _MOST_LEADING, max(left // 3, 2))
     left = max(left - leading, 1)
     factors = min(leading, _MOST_FACTORS, int((np.sqrt(8 * left + 1) - 1) / 2))
     left -= factors * (factors + 1) // 2
-    return leading, factors, min(left, _BUMPS_PER_AXIS * min(axes, _BUMP_AXES))
-
-
-def _spread_out(points: np.ndarray, count: int) -> np.ndarray:
-    """So many of each group's `points`, each as far as can be from those before it."""
-    points = points[:, :_CANDIDATES]
-    chosen, nearest = np.empty((len(points), count, points.shape[2])), -np.vecdot(points, points)
-    for i in range(count):
-        chosen[:, i] = points[np.arange(len(points)), nearest.argmax(1)]
-        gaps = points - chosen[:, i, None]
-        nearest = np.minimum(nearest if i else np.inf, np.vecdot(gaps, gaps))
-    return chosen
+    return leading, factors, left
 
 
 def _orthonormal(rows: np.ndarray) -> np.ndarray:
@@ -211,11 +183,5 @@ def _times(changes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return (flat @ matrix).reshape(*changes.shape[:3], -1)
 
 
-def _outer_sums(values: np.ndarray, changes: np.ndarray) -> np.ndarray:
-    """Σ over rows of values[a] · changes[p, b], as (groups, parameters, a, b)."""
-    sums = values.swapaxes(1, 2) @ changes.reshape(*changes.shape[:2], -1)
-    return sums.reshape(*sums.shape[:2], *changes.shape[2:]).swapaxes(1, 2)
-
-
 def _weighted_sum(w: np.ndarray, changes: np.ndarray) -> np.ndarray:
-    return _outer_sums(w[:, :, None], changes)[:, :, 0]
+    return outer_sums(w[:, :, None], changes)[:, :, 0]
