@@ -27,7 +27,10 @@ def is_as_good(run: Run, best: Evaluation) -> bool:
 def contenders(
     runs: Sequence[Run], best: Evaluation, score: Callable[[Point], Evaluation]
 ) -> list[Run]:
-    """The `best` run, and any as good beyond a ridge. The nearest to the user's start comes first."""
+    """The `best` run, and any as good beyond a ridge. The nearest to the user's start comes first.
+
+    Where the `jitter` could hide a ridge, there is taken to be one.
+    """
     runs = sorted(runs, key=lambda run: run.score)
     found, start = runs[:1], best.objective.problem.start
 
@@ -36,7 +39,7 @@ def contenders(
             return False
         with suppress(SolverError):
             between = score(a.point.moved((a.point.free + b.point.free) / 2))
-            return between.mmd2 > max(a.score, b.score) + _RIDGE * best.resolution + best.jitter
+            return between.mmd2 > max(a.score, b.score) + _RIDGE * best.resolution - best.jitter
         return True
 
     for run in runs[1:]:

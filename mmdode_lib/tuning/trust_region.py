@@ -100,15 +100,15 @@ class TrustRegion(NamedTuple):
                 return Descent(evaluation, model, True, radius)
             length = float(np.linalg.norm(step / model.units))
             trial = _improved(evaluation, step)
-            achieved = (evaluation.value + evaluation.jitter - trial.value) / predicted
-            if (
-                trial is not evaluation and predicted < evaluation.jitter
-            ):  # any more would be chance
-                record(trial)
+            record(trial)
+            if trial is evaluation:
+                radius = length / 3
+                continue
+            if predicted < evaluation.jitter:  # any further gain would be chance
                 return Descent(trial, model, True, radius)
-            if trial is not evaluation:
-                stale = curvature is None and (length > _SAME_METRIC or trial.matrix_free)
-            record(evaluation := trial)
+            achieved = (evaluation.value + evaluation.jitter - trial.value) / predicted
+            stale = curvature is None and (length > _SAME_METRIC or trial.matrix_free)
+            evaluation = trial
             grown = min(self.longest, 2 * radius if achieved > _GOOD else radius)
             radius = length / 3 if achieved < _POOR else grown
         return Descent(evaluation, model, False, radius)

@@ -27,7 +27,8 @@ _CAUSES = {
 
 def abrupt_parameters(traced: TracedModel) -> dict[int, str]:
     """By their place in theta, each with its first cause."""
-    graph, found = traced.graph, {}
+    graph = traced.graph
+    found: dict[int, str] = {}
     inputs = graph.leaves("theta", traced.equations.size) + graph.leaves("x", len(traced.start))
     of_classes = {step for each in traced.classes for step in each.beyond}
     causes = [

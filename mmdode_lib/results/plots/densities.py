@@ -55,7 +55,7 @@ def density(
     simulated = Measurements(*map(np.concatenate, zip(*studies, strict=True)))
     chosen = list(_panels(data, max(_MOST_PANELS // len(shown), 1), times))
     if not chosen:
-        raise ValueError(f"The data have no measurement at the times {times}.")
+        raise ValueError(f"The data have no measurement at the times {times!r}.")
     figure, grid = panels(len(chosen) * len(shown), size=(2.8, 2.1) if chosen[1:] else (5, 3))
     for row, output in zip(grid.reshape(len(shown), -1), shown, strict=True):
         values = measured.value[measured.output == output]
