@@ -68,7 +68,10 @@ class Simulator(Population):
     ) -> engine.Simulator:
         if clash := self.space.declared.keys() & set(designs.layout.covariates):
             raise ValueError(f"{clash.pop()!r} is both a parameter and a covariate.")
-        call, describe = partial(self._call, designs.layout), partial(self._describe, designs.layout)
+        call, describe = (
+            partial(self._call, designs.layout),
+            partial(self._describe, designs.layout),
+        )
         return BlackBox.probed(call, describe, designs, theta)
 
     def with_noise(self, noise: Noise, params: Mapping[str, object]) -> Simulator:

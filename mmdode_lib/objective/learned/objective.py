@@ -59,6 +59,7 @@ class LearnedKernel(NamedTuple):
         n, m = f.shape[1:]
         ridge = np.where(np.arange(m) < features.normal_count, (m / n) ** 2, _RIDGE * m / n)
         ridge = ridge * np.diagonal(covariance, axis1=1, axis2=2) + 1e-10
+        ridge[:, m - features.shape.size :] += features.shape.unseen / n
         try:
             root = np.linalg.cholesky(covariance + ridge[:, None] * np.eye(m))
         except np.linalg.LinAlgError:

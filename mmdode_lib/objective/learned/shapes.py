@@ -14,8 +14,9 @@ _SOFT = 2.0  # v = 2 asinh(z/2), so that long tails do not swamp a product
 _CANDIDATES = 256  # simulations on which a bump or a mode may be centred
 _BUMP_AXES, _BUMPS_PER_AXIS = 3, 10  # in more dimensions, so few bumps would cover nothing
 _BUMP_WIDTH = 0.5  # times the square root of the number of axes, so that neighbours overlap
-_MODE_AXES, _MOST_MODES = 6, 5
+_MODE_AXES, _MOST_MODES = 6, 8  # a few classes, each of which may take two or three modes
 _ROUNDS, _MOST_ROWS = 12, 2048  # of EM; the modes need only be roughly right
+_UNSEEN = 3  # rows: a mode that holds no more is a chance of the pilot, and gets little weight
 _NARROWEST = 0.02  # standard deviation of a mode, in z
 
 
@@ -46,6 +47,11 @@ class Bumps(NamedTuple):
     @property
     def size(self) -> int:
         return self.centres.shape[1]
+
+    @property
+    def unseen(self) -> np.ndarray:
+        """See `Modes`. A bump is wide, and holds many rows."""
+        return np.zeros(self.size)
 
     def of(self, z: np.ndarray) -> np.ndarray:
         centres, axes = self.centres, self.centres.shape[2]
@@ -106,6 +112,15 @@ class Modes(NamedTuple):
     @property
     def size(self) -> int:
         return self.centres.shape[1] * (self.centres.shape[2] + 2)
+
+    @property
+    def unseen(self) -> np.ndarray:
+        """What a few more rows in each mode would add to the features' sums of squares.
+
+        The rows from which a small mode was learned lie closer to it than new ones will.
+        """
+        _, modes, axes = self.centres.shape
+        return _UNSEEN * np.tile([1] * (1 + axes) + [axes * (axes + 2)], modes)
 
     def _memberships(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """r, u and ‖u‖², each as (groups, modes, rows), and u with its axes after those."""

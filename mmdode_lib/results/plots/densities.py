@@ -95,7 +95,7 @@ def _panels(data: Data, most: int, times: ArrayLike | None) -> Iterator[_Panel]:
         name = _condition_name(data, members.argmax()) if count > 1 else ""
         places = np.linspace(len(own_spans) - 1, 0, min(len(own_spans), each))[::-1]
         for first, last in (own_spans[i] for i in places.round().astype(int)):
-            when = f"t = {first:.4g}" + f" to {last:.4g}" * (last > first)
+            when = f"t = {first:.4g}" + (f" to {last:.4g}" if last > first else "")
             yield _Panel(when + name, members, first, last)
 
 
