@@ -23,11 +23,13 @@ def first_stencil(parameters: int) -> np.ndarray:
     return LONGEST * np.eye(parameters)
 
 
-def excess_of_bends(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def excess_of_bends(first: np.ndarray, second: np.ndarray, simulations: int) -> np.ndarray:
     """For each step, (its bend over that which is allowed)².
 
-    The `first` and `second` differences of some means are (steps, 2 independent halves, means). What
-    a stronger step could undo does not count: it is a bend of the parameters' scale, and harmless.
+    The `first` and `second` differences of whitened means are (steps, 2 independent halves, means).
+    What a stronger step could undo does not count: it is a bend of the parameters' scale, and harmless.
+    Nor does a bend within the standard error of so many `simulations`, which one of them may have
+    made by changing its class. A shorter step would then change none, and find no slope at all.
     """
     slopes, found = first.mean(1), []
     squares = np.vecdot(slopes, slopes)
@@ -35,7 +37,7 @@ def excess_of_bends(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         stronger = np.linalg.qr(slopes[squares > square].T).Q
         a, b = halves - halves @ stronger @ stronger.T
         by_chance = np.sum((a - b) ** 2) * 1.5 / np.sqrt(len(a))  # three errors of a · b
-        found.append(max(a @ b - by_chance, 0) / (_BEND**2 * square + 1e-300))
+        found.append(max(a @ b - by_chance, 0) / (_BEND**2 * square + 1 / simulations))
     return np.array(found)
 
 

@@ -107,7 +107,9 @@ class LearnedEvaluation(Evaluation):
             weights = np.sqrt(mass)[:, None]
             first.append((weights * (around[:, 0] - around[:, 1])).reshape(len(around), 2, -1))
             second.append((weights * (around.sum(1) - 2 * mean)).reshape(len(around), 2, -1))
-        bends = excess_of_bends(np.concatenate(first, 2), np.concatenate(second, 2))
+        bends = excess_of_bends(
+            np.concatenate(first, 2), np.concatenate(second, 2), sum(self.simulated.counts)
+        )
         return self._shifts() / SHIFT**2 + np.diag(bends)
 
     @property
