@@ -153,6 +153,10 @@ class Evaluation(ABC):
         variance = 4 * max(self.squared_distance, 0) * contrast / sum(self.simulated.counts)
         return float(np.sqrt(2 * variance + self.simulation_noise**2))
 
+    def jitter_along(self, index: int) -> float:
+        """That between two points which differ in one parameter: none, unless it is abrupt."""
+        return self.jitter if index in self.objective.problem.abrupt else 0.0
+
     @property
     @abstractmethod
     def squared_distance(self) -> float:

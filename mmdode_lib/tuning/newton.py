@@ -37,7 +37,9 @@ def finish(
         held, long = local.held.copy(), abs(local.newton_step) > _LONG * local.units
         # Linearising a parameter that may as well be at its bound would blur all the others.
         vague = local.errors > _VAGUE
-        doubtful = np.flatnonzero((long | vague) & ~walked).tolist()
+        # Values that jitter cannot overrule a small standard error.
+        may_be_level = local.weak | ~np.isin(range(len(held)), evaluation.objective.problem.abrupt)
+        doubtful = np.flatnonzero((long & may_be_level | vague) & ~walked).tolist()
         # Fresh simulations can end the way, unless a profile is to set out from here.
         can_simulate = isinstance(evaluation, LearnedEvaluation) and not (local.weak | held).any()
         can_simulate = can_simulate and is_straight(evaluation, local.newton_step, local.units)

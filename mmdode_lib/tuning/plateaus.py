@@ -23,7 +23,8 @@ def walk(evaluation: Evaluated, index: int, tolerance: float) -> tuple[Evaluated
 
     Returns the best point, and the direction in which the objective became level, or 0.
     """
-    enough, best, plateau = tolerance * evaluation.resolution + evaluation.jitter, evaluation, 0.0
+    enough = tolerance * evaluation.resolution + evaluation.jitter_along(index)
+    best, plateau = evaluation, 0.0
     along = np.eye(len(best.free))[index] * best.scales
     growth = 1.0 if best.point.space.bounded[index] else _GROWTH
     for sign in -1.0, 1.0:
@@ -65,10 +66,9 @@ def to_plateaus_ends(method: TrustRegion, evaluation: Evaluated) -> Evaluated:
     start = evaluation.objective.problem.start.free
     for index in _flat(method, evaluation, method.curvature(evaluation)):
         along, level = np.eye(len(start))[index], evaluation.value
+        matters = _MATTERS * evaluation.resolution + evaluation.jitter_along(index)
         with suppress(SolverError):
-            while (
-                abs(evaluation.value - level) < _MATTERS * evaluation.resolution + evaluation.jitter
-            ):
+            while abs(evaluation.value - level) < matters:
                 stride = evaluation.scales[index]
                 if abs(gap := start[index] - evaluation.free[index]) < stride:
                     break

@@ -39,7 +39,7 @@ def profile(
         inverse = inverse - np.outer(inverse[index], inverse[index]) / inverse[index, index]
     stations = [_Station(evaluation.free, along, 0.0, 0.0)]
     with suppress(SolverError):
-        free = _end_of_plateau(evaluation, sign * along) if from_plateau else evaluation.free
+        free = _end_of_plateau(evaluation, index, sign) if from_plateau else evaluation.free
         for _ in range(_MOST_STRIDES):
             ahead = evaluation.at(free + stride * stations[-1].tangent)
             stations.append(_station(evaluation, ahead, along, sign, inverse))
@@ -61,12 +61,10 @@ def profile(
     return found
 
 
-def _end_of_plateau(evaluation: Evaluation, step: np.ndarray) -> np.ndarray:
+def _end_of_plateau(evaluation: Evaluation, index: int, sign: float) -> np.ndarray:
     """The last point before MMD² begins to rise."""
-    free, level = (
-        evaluation.free,
-        evaluation.value + 1e-2 * evaluation.resolution + evaluation.jitter,
-    )
+    free, step = evaluation.free, sign * np.eye(len(evaluation.free))[index]
+    level = evaluation.value + 1e-2 * evaluation.resolution + evaluation.jitter_along(index)
     for _ in range(_WIDEST_PLATEAU):
         if evaluation.at(free + step).value > level:
             break
