@@ -27,6 +27,7 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.calls
 	$(BIN)/python -m benchmarks.trials
+	$(BIN)/python -m benchmarks.abrupt
 
 studies: .venv/installed
 	$(BIN)/python -m benchmarks.thesis

@@ -19,7 +19,7 @@ _DATA_SETS = 3
 _PARTICLES = 200  # few make it quick, and these still give a spread to about a tenth
 _PRIOR = 4.0  # times the truth, to each side: a start that is twice off lies well within
 _WIDER = 1.5  # times our standard errors: the spread at which it may stop
-_PATIENCE = 30  # times our CPU time
+_PATIENCE = 12  # times our CPU time, after which it starts no new generation
 
 
 def _statistics(counts: list[np.ndarray]) -> dict[str, np.ndarray]:
@@ -108,8 +108,9 @@ def classes() -> dict[str, Any]:
         for n in 100, 1000:
             costs = [_step(model, data, kind(1e-3, steps, n)) for model in (one, two)]
             row(kind.__name__, n, *costs, costs[1] / costs[0])
-    costs = [_default_step(model, data) for model in (one, two)]
-    row("default", "", *costs, costs[1] / costs[0])
+    times = study.times(np.random.default_rng(0))[:4, 0]
+    costs = [_whole_fit(model, times, study.size // len(times)) for model in (one, two)]
+    row("the whole default fit", "", *costs, costs[1] / costs[0])
     return {}
 
 
@@ -122,8 +123,10 @@ def _step(model: md.Model, data: md.Data, method: Any) -> float:
     return 1e3 * (twice - once) / method.steps
 
 
-def _default_step(model: md.Model, data: md.Data) -> float:
-    raise NotImplementedError
+def _whole_fit(model: md.Model, times: np.ndarray, n: int) -> float:
+    """To snapshots of the model itself, which then fits."""
+    cells = {t: model.simulate([t], n, seed=i)[:, 0] for i, t in enumerate(times)}
+    return 1e3 * seconds(lambda: md.fit(model, md.Data.snapshots(cells), progress=False))
 
 
 if __name__ == "__main__":

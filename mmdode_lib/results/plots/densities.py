@@ -19,7 +19,7 @@ from .style import BLUE, ORANGE, name_axes, panels, with_legend
 
 _MOST_PANELS, _MOST_TIMES = 24, 8  # in all, and of one condition
 _ENOUGH = 20  # values for a histogram; times or conditions with fewer are pooled
-_SIMULATED, _MOST_STUDIES = 200_000, 200  # individuals, and copies of the data set
+_SIMULATED, _MOST_STUDIES = 600_000, 200  # individuals, and copies of the data set
 _SHOWN = 0.002, 0.998  # the quantiles between which values are drawn
 _SKEWED = 4  # times the median: positive values that reach beyond get a log axis
 _FEWEST_BINS, _MOST_BINS = 8, 60
