@@ -151,6 +151,22 @@ def test_other_kernels_and_methods_fit_a_weight(options):
     assert_near(fit, {"fast": 2, "slow": 0.2, "weight": 0.3})
 
 
+@pytest.mark.slow
+def test_a_wrong_model_of_many_cells_keeps_its_precision():
+    """Its MMD² then jitters by far more than a standard error changes it."""
+    rng, times = np.random.default_rng(0), (0.5, 1, 2, 4)
+    cells = {t: 1 - np.exp(-t * rng.choice([2, 0.2], 10_000, p=[0.3, 0.7])) for t in times}
+    data = md.Data.snapshots(
+        {
+            t: y + rng.laplace(0.03 * (-1) ** i, 0.05, len(y))
+            for i, (t, y) in enumerate(cells.items())
+        }
+    )
+    fit = md.fit(abrupt.two_classes().model, data, start={"fast": 1, "slow": 0.4, "weight": 0.6})
+    assert fit.converged and fit.pvalue <= 0.001
+    assert all(fit.stderr[name] < 0.05 * fit.params[name] for name in ("fast", "slow", "weight"))
+
+
 def test_the_density_plot_draws_both_modes():
     study = ABRUPT["two classes"]
     fit = md.fit(study.kind().model, study.data(0), method=md.SGD(1e-9, 1, 10))

@@ -1,5 +1,7 @@
 """`md.Simulator`: a function of the user's own, in place of a model."""
 
+import os
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -67,6 +69,23 @@ def test_workers_change_nothing(data, fitted, backend):
     with joblib.parallel_config(backend):
         found = md.fit(md.Simulator(lambda *given: deaths(*given), PARAMS), data, n_jobs=2)
     assert found.params == fitted.params
+
+
+@pytest.mark.slow
+def test_a_dask_cluster_shares_the_simulations(data, fitted, tmp_path):
+    from dask.distributed import Client
+
+    def function(*given):
+        (tmp_path / str(os.getpid())).touch()
+        return deaths(*given)
+
+    with (
+        Client(n_workers=2, threads_per_worker=1, dashboard_address=None),
+        joblib.parallel_config("dask"),
+    ):
+        found = md.fit(md.Simulator(function, PARAMS), data, starts=1, n_jobs=-1)
+    assert found.params == md.fit(fitted.model, data, starts=1).params
+    assert len(list(tmp_path.iterdir())) == 3
 
 
 def test_the_function_gets_each_design_without_padding():

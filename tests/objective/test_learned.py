@@ -13,6 +13,7 @@ from benchmarks.zoo.catalogue import EFFICIENCY
 from benchmarks.zoo.studies import Study, digits
 from mmdode_lib.method import fitting_conditions
 from mmdode_lib.objective import Sampler, rounding_of
+from mmdode_lib.objective.learned.shapes import Bumps, Modes
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +50,16 @@ def test_the_gradient_is_that_of_the_value(design):
     assert found.gradient == approx(slopes, rel=1e-4, abs=1e-6)
     assert found.focused().gradient == approx(found.gradient, rel=1e-6, abs=1e-9)
     assert found.losses().mean() == approx(found.value)
+
+
+@pytest.mark.parametrize("kind", [Bumps, Modes])
+def test_the_changes_of_a_shape_are_its_differences(kind):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(2, 300, 3)) + 3 * (rng.random((2, 300, 1)) < 0.3)
+    w, dz, shape = rng.random((2, 300)), rng.normal(size=(2, 300, 4, 3)), kind.learned(z, 20)
+    ends = [[w[:, None] @ shape.of(z + h * dz[:, :, p]) for p in range(4)] for h in (1e-6, -1e-6)]
+    differences = np.concatenate(np.subtract(*ends), 1) / 2e-6
+    assert shape.changes(w, z, dz, shape.of(z)) == approx(differences, rel=1e-5, abs=1e-5)
 
 
 @pytest.mark.parametrize("name", ["growth", "growth, snapshots", "Ornstein–Uhlenbeck"])
