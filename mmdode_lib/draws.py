@@ -34,7 +34,7 @@ def _require(value: Numbers | None, what: str, low: float = 0.0, high: float = m
         raise ValueError(f"{what} must lie between {low:g} and {high:g}, not at {value}.")
 
 
-def checked(values: Tensor, draw: "Draw") -> Tensor:
+def checked(values: Tensor, draw: Draw) -> Tensor:
     """The `values`, with NaN first if a class had impossible weights, which a `where` would hide."""
     if not draw.classes:
         return values

@@ -81,7 +81,7 @@ class Equations:
     def new_draw(self, source: Callable[[int], Tensor], varies: Callable[[object], bool]) -> Draw:
         return Draw(source, varies)
 
-    def on(self, device: torch.device) -> "Equations":
+    def on(self, device: torch.device) -> Equations:
         """With copies of the networks. A call swaps their weights, which other threads would see."""
         copies = copy.deepcopy(self.space.networks)
         return replace(self, networks={k: net.to(device).double() for k, net in copies.items()})

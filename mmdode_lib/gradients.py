@@ -9,8 +9,6 @@ where Jᵢ = ∂yᵢ/∂θ. So all that they need of a model is products with J:
 `Adjoint` never does. Either is the exact derivative of the steps that the solver took.
 """
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any, Protocol
 

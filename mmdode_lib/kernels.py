@@ -1,7 +1,5 @@
 """Kernels. Each is one formula in the squared distance and the inner product of two rows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -145,7 +145,7 @@ class TestResult(NamedTuple):
     null: np.ndarray
 
     @classmethod
-    def of(cls, statistic: float, null: np.ndarray) -> "TestResult":
+    def of(cls, statistic: float, null: np.ndarray) -> TestResult:
         ties = 1e-9 * abs(null).max()
         larger = int((null >= statistic - ties).sum())
         return cls(float(statistic), (1 + larger) / (1 + len(null)), null)

@@ -83,7 +83,7 @@ class Model(Population):
     ) -> Simulator:
         return ode_simulator(self.equations, designs, theta, active, device, sample_size, dt)
 
-    def with_noise(self, noise: Noise, params: Mapping[str, object]) -> "Model":
+    def with_noise(self, noise: Noise, params: Mapping[str, object]) -> Model:
         own = self.equations
 
         def observe(t: torch.Tensor, x: torch.Tensor, p: Any, draw: Any) -> torch.Tensor:

@@ -1,7 +1,5 @@
 """Kinds of parameter, and the flat vectors in which the solver and the methods see them."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple

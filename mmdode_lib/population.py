@@ -1,7 +1,5 @@
 """What `fit` takes as a model: a law of observations y = G(θ, u), from which one can simulate."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 

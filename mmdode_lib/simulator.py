@@ -1,7 +1,5 @@
 """A population that the user's own function simulates."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Mapping
 from functools import partial

@@ -1,20 +1,15 @@
 """Measurements of a population, in one tidy form whatever their source."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy import pandas as pd
 
 from ..errors import as_array, one_of, unknown, whole_number
 from .options import Reading, Source, listed
-
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 _HAIR = 1e-12  # of the last time: far above rounding, and far below anything that can be measured
 
@@ -344,8 +339,6 @@ class Data:
 
     def to_frame(self) -> pd.DataFrame:
         """The tidy table: individual, time, outputs and covariates. A dose has a row of its own."""
-        import pandas as pd
-
         count = len(self.doses)
         owner = np.concatenate([self.doses[:, 0].astype(int), self.owner])
         time = np.concatenate([self.doses[:, 1], self.time])

@@ -14,6 +14,10 @@ from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
+lazy import xlrd
+lazy from openpyxl import load_workbook
+lazy from openpyxl.cell.read_only import EMPTY_CELL
+lazy from xlrd import XLRDError
 
 from .options import Reading
 
@@ -165,8 +169,6 @@ def _read_workbook(path: Path, names: Sequence[object], reading: Reading) -> Gri
 
 def _sheets(path: Path, sheet: str | int | None) -> Iterator[tuple[str, pd.DataFrame]]:
     """The cells of each sheet. ``pandas.read_excel`` would make an error such as #DIV/0! missing."""
-    from xlrd import XLRDError
-
     if path.suffix.lower() == ".ods":
         raise ValueError(f"{path} is an OpenDocument file. Save it as .xlsx or as CSV.")
     try:
@@ -186,9 +188,6 @@ def _chosen(titles: list[str], sheet: str | int | None) -> list[str]:
 
 
 def _xml_sheets(path: Path, sheet: str | int | None) -> Iterator[tuple[str, list[list[object]]]]:
-    from openpyxl import load_workbook
-    from openpyxl.cell.read_only import EMPTY_CELL
-
     def cells(book: Any, title: str) -> list[tuple]:
         book[title].reset_dimensions()  # some programs store wrong ones
         return list(book[title].rows)
@@ -212,8 +211,6 @@ def _xml_sheets(path: Path, sheet: str | int | None) -> Iterator[tuple[str, list
 
 
 def _legacy_sheets(path: Path, sheet: str | int | None) -> Iterator[tuple[str, list[list[object]]]]:
-    import xlrd
-
     def value(cell: Any) -> Any:
         if cell.ctype == xlrd.XL_CELL_ERROR:
             return xlrd.error_text_from_code[cell.value]

@@ -3,14 +3,13 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
+
+lazy import pandas as pd
 
 from ..errors import one_of, unknown, whole_number
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-Source: TypeAlias = "pd.DataFrame | str | os.PathLike"  # a table, or its file
+type Source = pd.DataFrame | str | os.PathLike  # a table, or its file
 
 
 class Reading(NamedTuple):
@@ -25,7 +24,7 @@ class Reading(NamedTuple):
     na_values: object = ()
 
     @classmethod
-    def of(cls, options: Mapping[str, Any], caller: Callable[..., Any]) -> "Reading":
+    def of(cls, options: Mapping[str, Any], caller: Callable[..., Any]) -> Reading:
         """From the keywords that `caller` did not know itself."""
         for name in options.keys() - set(cls._fields):
             known = [*list(inspect.signature(caller).parameters)[:-1], *cls._fields]

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+lazy from openpyxl.utils import get_column_letter
 
 from ..errors import unknown
 from .files import COMMENT, ERROR_CELL, NO_STORED_VALUE, Grid, plain, read_grid
@@ -86,8 +87,6 @@ class Table:
             shown = "this" if cell is NO_STORED_VALUE else shown
             name = repr(self.header[column]) if self.header[column] != "" else str(column + 1)
             if self.grid and self.grid.is_sheet:
-                from openpyxl.utils import get_column_letter
-
                 name += f" (cell {get_column_letter(column + 1)}{number})"
             raise ValueError(f"Row {number}, column {name}: {shown} {cause}")
 

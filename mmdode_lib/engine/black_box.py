@@ -32,7 +32,7 @@ class BlackBox(NamedTuple):
         describe: Callable[[np.ndarray, np.ndarray], str],
         designs: Designs,
         theta: np.ndarray,
-    ) -> "BlackBox":
+    ) -> BlackBox:
         """Once a few calls at `theta` have shown that its randomness comes from `rng` alone."""
         box = cls(call, describe, designs, 0, len(theta))
         rng = np.random.default_rng(0)
@@ -74,7 +74,7 @@ class BlackBox(NamedTuple):
     def has_adjoint_jacobian(self) -> bool:
         return False
 
-    def near(self, theta: np.ndarray) -> "BlackBox":
+    def near(self, theta: np.ndarray) -> BlackBox:
         return self
 
     def draw(self, n: int, normals: Normals) -> Batch:

@@ -5,8 +5,6 @@ turns them into observations, and differentiates those in θ, forwards (jvp) or 
 Here `theta` is always the flat vector of all parameters on their natural scale.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 

@@ -1,7 +1,5 @@
 """The `Simulator` of an ODE or SDE model: trace it, choose its route, and keep what was compiled."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple

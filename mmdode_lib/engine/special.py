@@ -13,6 +13,7 @@ import torch
 from numba.extending import get_cython_function_address
 from scipy import special
 from torch import Tensor
+lazy from scipy.special import cython_special
 
 from .native import jit
 
@@ -92,8 +93,6 @@ def _at_most(k: float, mean: float, excess: float, fano: float) -> float:
 
 @cache
 def _link_scipy() -> None:
-    from scipy.special import cython_special  # slow to import
-
     exported = cython_special.__pyx_capi__
     for symbol, name in _FROM_SCIPY.items():
         versions = (key for key in exported if re.fullmatch(rf"(__pyx_fuse_\d)?{name}", key))

@@ -1,7 +1,5 @@
 """`Method`: a way to the minimum of MMD² from some starts."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 

@@ -1,7 +1,5 @@
 """Keep the record of each run, and show how far a fit has come."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

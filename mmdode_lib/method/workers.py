@@ -2,17 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
 
 import joblib
 
 from .conditions import fitting_conditions
 from .progress import Progress
 
-Result = TypeVar("Result")
 
-
-def in_parallel(
+def in_parallel[Result](
     function: Callable[..., Result], tasks: Sequence[tuple], n_jobs: int, progress: Progress
 ) -> Iterator[Result]:
     """``function(*task, progress)`` for each task in order, on joblib's current backend."""
@@ -30,7 +27,7 @@ def in_parallel(
         yield result
 
 
-def _in_worker(function: Callable[..., Result], task: tuple) -> tuple[Result, int]:
+def _in_worker[Result](function: Callable[..., Result], task: tuple) -> tuple[Result, int]:
     progress = Progress()
     with fitting_conditions():
         return function(*task, progress), progress.count

@@ -1,7 +1,5 @@
 """Under a pairwise kernel: derivatives in the abrupt parameters, by the differences of `stencil`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

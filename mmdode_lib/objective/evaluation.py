@@ -1,7 +1,5 @@
 """What every objective offers, whether its kernel is summed over pairs or learned as features."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Self
 

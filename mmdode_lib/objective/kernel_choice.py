@@ -1,7 +1,5 @@
 """The kernel of a fit, in a form that can be saved and set up again."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -2,14 +2,10 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-Owner = TypeVar("Owner")
-Fact = TypeVar("Fact")
 
-
-def memoised(function: Callable[[Owner], Fact]) -> Callable[[Owner], Fact]:
+def memoised[Owner, Fact](function: Callable[[Owner], Fact]) -> Callable[[Owner], Fact]:
     """``functools.cache`` for one argument, which it does not keep alive."""
     known: WeakKeyDictionary[Owner, Fact] = WeakKeyDictionary()
 

@@ -1,7 +1,5 @@
 """MMD² as sums of a kernel over pairs of rows, with its gradient and its metric."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 from typing import Self

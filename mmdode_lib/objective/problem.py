@@ -1,7 +1,5 @@
 """A model under the designs of a data set, and random numbers for them."""
 
-from __future__ import annotations
-
 import copy
 from typing import NamedTuple
 

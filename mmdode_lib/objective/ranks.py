@@ -5,6 +5,7 @@ whatever that design is. So ranks can be pooled, by output and by stretch of tim
 """
 
 import numpy as np
+lazy from scipy.stats import rankdata
 
 from ..data.groups import PaddedGroups
 from .evaluation import Evaluation
@@ -64,8 +65,6 @@ def _centred_ranks(y: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> np.nd
 
     Values that agree but for rounding, such as a limit of detection, are tied.
     """
-    from scipy.stats import rankdata  # slow to import
-
     middle = np.median(y, 1, keepdims=True)
     grain = _TIED * np.maximum(np.ptp(y, axis=1, keepdims=True), _TIED * abs(middle)) + 1e-300
     pooled = np.concatenate([y, np.where(counts[..., None] > 0, rows, np.inf)], 1)

@@ -1,7 +1,5 @@
 """Under a pairwise kernel: each individual's part in MMD², and the pieces of the sandwich."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

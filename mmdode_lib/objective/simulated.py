@@ -1,7 +1,5 @@
 """Simulations laid out like the data's groups, and the way back from there to the parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple

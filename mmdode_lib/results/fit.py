@@ -1,15 +1,15 @@
 """What a fit found, and what can be asked of it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+lazy import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from .. import uncertainty
 from ..engine import Options
@@ -25,10 +25,6 @@ from ..uncertainty import POORLY_DETERMINED, Diagnostics, Estimate, Lazy, Refits
 from .history import History
 from .storage import Saved, read, write
 from .summary import Findings, Summary, in_ascii, rounding_detail, summarise
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
 
 
 class Fit:
@@ -78,8 +74,6 @@ class Fit:
     @cached_property
     def wrong_values(self) -> pd.DataFrame:
         """The single values that their individual's other values contradict, and did not count."""
-        import pandas as pd
-
         data, places = self.data, self._diagnostics.wrong_values
         row, output = (index[places] for index in np.nonzero(np.isfinite(data.values)))
         return pd.DataFrame(
@@ -99,8 +93,6 @@ class Fit:
     @property
     def scatter(self) -> pd.DataFrame:
         """By output, the `additive` and `proportional` standard deviations that the fit had to add."""
-        import pandas as pd
-
         sizes = self._choice.scatter.T if isinstance(self._choice, LearnedChoice) else 0.0
         return pd.DataFrame(sizes, list(self.data.outputs), ["additive", "proportional"])
 
@@ -133,8 +125,6 @@ class Fit:
             )
 
     def _table(self, level: float) -> pd.DataFrame:
-        import pandas as pd
-
         places = list(self._labels.values())
         value, stderr, low, high, note = self._estimate(lambda theta: theta[places], level)
         floor, ceiling = (bound[places] for bound in self.model.space.bounds())
@@ -181,15 +171,11 @@ class Fit:
     @cached_property
     def rivals(self) -> pd.DataFrame:
         """Other minima, outside the intervals, that the data do not rule out."""
-        import pandas as pd
-
         places = list(self._labels.values())
         rows = [self._point.moved(free).theta[places] for free in self._diagnostics.rivals]
         return pd.DataFrame(rows, columns=list(self._labels))
 
     def _labelled(self, rows: np.ndarray, name: str) -> pd.DataFrame:
-        import pandas as pd
-
         return pd.DataFrame(rows, columns=["mmd2", *self._labels]).rename_axis(name)
 
     def summary(self, level: float = 0.95) -> Summary:

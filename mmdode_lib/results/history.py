@@ -1,7 +1,5 @@
 """How a fit went."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

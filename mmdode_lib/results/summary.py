@@ -1,20 +1,16 @@
 """The summary of a fit, as text and as HTML."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+lazy import pandas as pd
 
 from ..objective import LEAST_PVALUE
 from ..uncertainty import NEGLIGIBLE, NOT_IDENTIFIABLE, POORLY_DETERMINED, REJECTED, Diagnostics
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _ADVICE = {
     NOT_IDENTIFIABLE: "other values give the very same model. Fix one, or ask `derived` for a combination",
@@ -26,7 +22,7 @@ _NAMED = 3  # items of a list that a remark spells out
 class Findings(NamedTuple):
     """The attributes of a `Fit` that get a remark."""
 
-    rivals: pd.DataFrame
+    rivals: "pd.DataFrame"  # noqa: UP037 (unquoted, NamedTuple would import pandas)
     outliers: np.ndarray
     wrong_values: pd.DataFrame
     scatter: pd.DataFrame

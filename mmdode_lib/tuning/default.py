@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -35,9 +35,6 @@ _GROSS = 1.0  # the blur under which outliers are sought if the model's detail c
 class _Outcome(Protocol):
     @property
     def evaluation(self) -> Evaluation: ...
-
-
-Outcome = TypeVar("Outcome", bound=_Outcome)
 
 
 class TuningFree(Method):
@@ -133,7 +130,9 @@ def _for_a_wrong_model(ends: list[Run], pvalue: float, request: Request) -> Mini
     return found
 
 
-def _best_first(stages: dict[Run, Callable[[], Outcome]]) -> list[tuple[Run, Outcome]]:
+def _best_first[Outcome: _Outcome](
+    stages: dict[Run, Callable[[], Outcome]],
+) -> list[tuple[Run, Outcome]]:
     """Take each run through its stage: the chosen one, then those that the data do not rule out.
 
     Raises if none can be solved.

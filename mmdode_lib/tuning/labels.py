@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
+lazy from scipy.optimize import least_squares
 
 from ..objective import Problem
 from ..parameters import Point
@@ -55,8 +56,6 @@ def _twins(problem: Problem, point: Point) -> Iterator[Point]:
 
 def _described_by(target: np.ndarray, draw: int, problem: Problem, point: Point) -> Point | None:
     """A point at which the classes of that `draw` have the description `target`, if there is one."""
-    from scipy.optimize import least_squares  # slow to import
-
     known = np.isfinite(target)
     knee = abs(target[known]) / 10 + 1e-12 * np.median(abs(target[known])) + 1e-300
 

@@ -1,7 +1,6 @@
 """Look beyond a plateau. Near a bound, or in the wrong units, no local step can see its end."""
 
 from contextlib import suppress
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from ..method import Record
 from ..objective import Evaluation
 from .trust_region import Curvature, Descent, TrustRegion
 
-Evaluated = TypeVar("Evaluated", bound=Evaluation)
 _STRIDE, _MOST_STRIDES = 1.5, 12  # in units of a large move
 _GROWTH = 4.0  # of the strides of a `Real` parameter, whose scale may be far off
 _RISE = 0.02  # resolutions, below which a rise is noise
@@ -18,7 +16,9 @@ _MATTERS = 1.0  # resolutions
 _FLAT = 0.1  # resolutions of curvature, below which a parameter may be on a plateau
 
 
-def walk(evaluation: Evaluated, index: int, tolerance: float) -> tuple[Evaluated, float]:
+def walk[Evaluated: Evaluation](
+    evaluation: Evaluated, index: int, tolerance: float
+) -> tuple[Evaluated, float]:
     """Walk both ways along one parameter, as long as the objective does not rise.
 
     Returns the best point, and the direction in which the objective became level, or 0.
@@ -50,14 +50,18 @@ def _flat(method: TrustRegion, evaluation: Evaluation, curvature: Curvature) -> 
     return np.flatnonzero(curvature.vectors**2 @ curvature.values < least).tolist()
 
 
-def off_plateaus(method: TrustRegion, evaluation: Evaluated, curvature: Curvature) -> Evaluated:
+def off_plateaus[Evaluated: Evaluation](
+    method: TrustRegion, evaluation: Evaluated, curvature: Curvature
+) -> Evaluated:
     """The best point of a walk along each parameter in which the `curvature` is flat."""
     for index in _flat(method, evaluation, curvature):
         evaluation = walk(evaluation, index, method.tolerance + method.shrinkage)[0]
     return evaluation
 
 
-def to_plateaus_ends(method: TrustRegion, evaluation: Evaluated) -> Evaluated:
+def to_plateaus_ends[Evaluated: Evaluation](
+    method: TrustRegion, evaluation: Evaluated
+) -> Evaluated:
     """Move each flat parameter back towards its start, until it matters.
 
     A spread that fewer data could not tell from 0 may have ended there, with other spreads making up
@@ -76,7 +80,9 @@ def to_plateaus_ends(method: TrustRegion, evaluation: Evaluated) -> Evaluated:
     return evaluation
 
 
-def settle(method: TrustRegion, evaluation: Evaluated, record: Record) -> Descent[Evaluated]:
+def settle[Evaluated: Evaluation](
+    method: TrustRegion, evaluation: Evaluated, record: Record
+) -> Descent[Evaluated]:
     """Descend, look beyond any plateau, and descend again if that helped."""
     found = method.descend(evaluation, record)
     best = off_plateaus(method, found.evaluation, found.curvature)

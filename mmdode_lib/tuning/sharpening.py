@@ -92,7 +92,7 @@ class _Rounds:
             of_kept = screen if self._kept is self._whole else sample.screen()
             blur, before = _overlapping_blur(of_kept), self.suspects
             self.blur, suspects = credible_suspects(screen, data, blur, self._most_outliers)
-            if not all(map(np.array_equal, before, suspects)):
+            if not all(map(np.array_equal, before, suspects, strict=True)):
                 self._keep(suspects, point)
                 sample = self._kept.at(point, sample.knees, stencil=self._stencil)
             if not blur or _count(suspects) <= _MANY_MORE * _count(before):

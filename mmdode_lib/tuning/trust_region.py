@@ -5,14 +5,13 @@ shrinks when a step gains much less than its model predicted, and grows when the
 """
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import SolverError
 from ..method import Evaluation, lanczos
 
-Evaluated = TypeVar("Evaluated", bound=Evaluation)
 _POOR, _GOOD = 0.25, 0.6  # shares of the predicted gain
 _SAME_METRIC = 0.03  # a step in units, over which the metric hardly changes
 _DAMPINGS = np.geomspace(1, 1e14, 85)[:, None]  # multiples of the least one that are tried
@@ -55,7 +54,7 @@ def gauss_newton(evaluation: Evaluation, damping: float = 0.0) -> Curvature:
     return Curvature(abs(values), vectors, units)
 
 
-class Descent(NamedTuple, Generic[Evaluated]):
+class Descent[Evaluated: Evaluation](NamedTuple):
     evaluation: Evaluated
     curvature: Curvature
     settled: bool  # or else it ran out of steps
@@ -80,7 +79,7 @@ class TrustRegion(NamedTuple):
     damping: float = 1e-10
     longest: float = 1.0
 
-    def descend(
+    def descend[Evaluated: Evaluation](
         self,
         evaluation: Evaluated,
         record: Callable[[Evaluated], object] = id,
@@ -118,7 +117,7 @@ class TrustRegion(NamedTuple):
         return found._replace(values=found.values + self.shrinkage * evaluation.resolution)
 
 
-def _improved(evaluation: Evaluated, step: np.ndarray) -> Evaluated:
+def _improved[Evaluated: Evaluation](evaluation: Evaluated, step: np.ndarray) -> Evaluated:
     """The evaluation after the `step` if that is lower and has a gradient, or else the same one."""
     try:
         trial = evaluation.at(evaluation.free + step)

@@ -1,7 +1,5 @@
 """What is known about an estimate: whether it has converged, how well it fits, and its covariance."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 
 import numpy as np

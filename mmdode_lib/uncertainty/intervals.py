@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
+lazy from scipy.stats import qmc
 
 from ..errors import SolverError
 from .diagnostics import Diagnostics
@@ -112,7 +113,7 @@ class _Surroundings:
         """NaN where a simulation inside the function cannot be solved, as at a bound."""
         try:
             return self._function(self._free + move)
-        except (SolverError, ValueError):
+        except SolverError, ValueError:
             return np.full(self._size, np.nan)
 
     def secants(self, moves: np.ndarray) -> np.ndarray:
@@ -145,8 +146,6 @@ class _Surroundings:
 
 @cache
 def _normal_points(dimensions: int) -> np.ndarray:
-    from scipy.stats import qmc  # slow to import
-
     return qmc.MultivariateNormalQMC(np.zeros(dimensions), seed=0).random(_SAMPLES)
 
 

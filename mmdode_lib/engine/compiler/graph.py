@@ -1,7 +1,5 @@
 """A graph of scalar operations, with constants folded and equal expressions shared."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 

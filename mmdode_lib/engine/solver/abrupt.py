@@ -3,8 +3,6 @@
 A derivative along a path misses such a change, although it moves the population's law.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 

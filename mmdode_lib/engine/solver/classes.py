@@ -1,7 +1,5 @@
 """Describe each class of a mixture by numbers, so that a swap of labels can be recognised."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np

@@ -33,7 +33,7 @@ class Cohort:
         self.theta, self.directions = theta, directions
         self.inputs, self.e, self.times = inputs, e, times
 
-    def without_sensitivities(self, rows: Tensor, theta: Tensor) -> "Cohort":
+    def without_sensitivities(self, rows: Tensor, theta: Tensor) -> Cohort:
         """The individuals `rows`, at a `theta` that autograd may follow."""
         parts = self.inputs[rows], self.e[rows], self.times
         return Cohort(self.traced, theta, self.directions[:0], *parts)

@@ -1,7 +1,5 @@
 """The compiled route: builds a model's maps as they are needed and hands them to the driver."""
 
-from __future__ import annotations
-
 import threading
 
 import numpy as np

@@ -15,8 +15,6 @@ The statistic is Σ z⁴ over the symptoms' standardised sums, which heeds one l
 small ones. Its null law comes from studies put together out of the simulations.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np

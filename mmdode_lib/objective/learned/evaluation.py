@@ -1,7 +1,5 @@
 """The learned objective at one point: μ and D from simulations, and all that follows from them."""
 
-from __future__ import annotations
-
 import copy
 import math
 from functools import cached_property, partial

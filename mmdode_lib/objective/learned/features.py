@@ -15,8 +15,6 @@ simulations alike, so a row far outside the population has no pull at all.
 Rows are (groups, rows, columns), and their changes (groups, rows, parameters, columns).
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

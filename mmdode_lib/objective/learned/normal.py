@@ -8,8 +8,6 @@ Data and simulations are blurred alike, so blur costs precision but causes no bi
 (groups, rows, columns) unless stated.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -12,8 +12,6 @@ The kernel comes from *pilot* simulations, and μ and D from others. Each produc
 D takes its factors from different halves of those, so the gradient is unbiased.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple, Self

@@ -1,7 +1,5 @@
 """The rounding that a data set shows, so that simulations can be rounded alike."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

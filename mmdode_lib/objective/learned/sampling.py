@@ -1,7 +1,5 @@
 """The two sets of random numbers from which a kernel is learned and then used."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -3,8 +3,6 @@
 The sizes a and b are two more parameters for each output, which come after the user's own.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 

@@ -5,8 +5,6 @@ row is judged by its radius once its wrong values are gone. Both are compared wi
 Benjamini and Hochberg's (1995) rule keeps false discoveries rare.
 """
 
-from __future__ import annotations
-
 import itertools
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ Both take whitened rows z as (groups, rows, axes), and their changes with parame
 `changes` is Σ over rows of w · df, for weights w, as (groups, parameters, features).
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
