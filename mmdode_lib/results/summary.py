@@ -17,15 +17,16 @@ _ADVICE = {
     POORLY_DETERMINED: "the interval is wide, and may reach a bound",
 }
 _NAMED = 3  # items of a list that a remark spells out
+type Frame = pd.DataFrame  # a NamedTuple reads its annotations, which would import pandas at once
 
 
 class Findings(NamedTuple):
     """The attributes of a `Fit` that get a remark."""
 
-    rivals: "pd.DataFrame"  # noqa: UP037 (unquoted, NamedTuple would import pandas)
+    rivals: Frame
     outliers: np.ndarray
-    wrong_values: pd.DataFrame
-    scatter: pd.DataFrame
+    wrong_values: Frame
+    scatter: Frame
 
 
 @dataclass(repr=False, eq=False)
@@ -33,7 +34,7 @@ class Summary:
     """`table` has each estimate, its standard error, interval and note."""
 
     headline: str
-    table: pd.DataFrame
+    table: Frame
     details: dict[str, str]
     remarks: list[str]
 
@@ -84,7 +85,7 @@ def rounding_detail(
 
 
 def summarise(
-    table: pd.DataFrame,
+    table: Frame,
     diagnostics: Diagnostics,
     findings: Findings,
     how: dict[str, str],

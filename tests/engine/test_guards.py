@@ -198,7 +198,7 @@ def test_empty_sums_and_rounded_covariates():
         (lambda t, x, p: p[0], one, "by name"),
         (lambda t, x, p: x ^ 2, one, r"x\*\*2"),
         (lambda t, x, p: -x, lambda p, draw: draw.lognormal(0, 1), "median"),
-        (lambda t, x, p: -x, lambda p, draw: draw.poisson(3), "There are: normal, lognormal"),
+        (lambda t, x, p: -x, lambda p, draw: draw.weibull(3), "There are: normal, lognormal"),
     ],
 )
 def test_a_newcomers_slips_get_advice(rhs, initial, advice):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from pytest import approx
 
-from mmdode_lib.engine import CPU
+from mmdode_lib.engine import CPU, count_quantile, gamma_quantile
 from mmdode_lib.engine.compiler import lowering
 from mmdode_lib.engine.compiler.graph import Graph, ancestors, evaluate, named
 from mmdode_lib.engine.compiler.trace import Tracer
@@ -13,7 +13,8 @@ from mmdode_lib.engine.compiler.trace import Tracer
 aten = torch.ops.aten
 A, B = np.array([[0.3, 0.85], [0.55, 0.1]]), np.array([[1.5, 0.85], [-2.5, 0.7]])
 OF_A = (
-    "sqrt rsqrt log log1p log2 log10 asin acos special_ndtri reciprocal zero_ sum prod mean max min"
+    "sqrt rsqrt log log1p log2 log10 asin acos special_ndtri reciprocal zero_ sum prod mean max min "
+    "lgamma digamma"
 )
 OF_B = (
     "neg abs exp expm1 exp2 sin cos tan atan sinh cosh tanh erf erfc floor ceil trunc round sign "
@@ -26,6 +27,9 @@ CASES = {
     **{n: lambda a, b, f=getattr(aten, n): f(b) for n in OF_B.split()},
     **{n: getattr(aten, n) for n in OF_BOTH.split()},
     **{n: lambda a, b, f=getattr(aten, n): f(a > 0.5, b > 0) for n in OF_TRUTHS.split()},
+    "count_quantile": lambda a, b: count_quantile(a, 9 * b.abs(), a / 2),
+    "gammainccinv": lambda a, b: gamma_quantile(b.abs(), a),
+    "hold": lambda a, b: gamma_quantile(b.abs(), a),
     "logical_not": lambda a, b: aten.logical_not(a > b),
     "bitwise_not": lambda a, b: ~(a > b),
     "where": lambda a, b: torch.where(a > b, a, b),

@@ -97,14 +97,13 @@ def test_a_jump_and_its_gradients(gradient):
 def test_jumps_at_individual_times_match_finite_differences(gradient):
     model = md.Model(
         lambda t, x, p: (-x[0] * x[1], x[0] - 0.3 * x[1] * t), lambda p, draw: (1, 1), {"lag": 0.7},
-        effects=lambda p, draw: {"onset": draw.lognormal(p.lag, 0.5)},
+        effects=lambda p, draw: {"onset": p.lag * p.delay},
         jumps=lambda p: [(2 * p.onset, (p.onset, 0)), (p.onset, (1, -0.2))],
     )  # fmt: skip
 
     def total(lag):
-        return model.simulate(
-            [1, 2, 4], 20, params={"lag": lag}, seed=0, rtol=1e-10, gradient=gradient
-        ).sum()
+        own = {"params": {"lag": lag}, "covariates": {"delay": np.geomspace(0.3, 3, 20)}}
+        return model.simulate([1, 2, 4], 20, **own, rtol=1e-10, gradient=gradient).sum()
 
     lag = leaf(0.7)
     expected = (total(0.7 + 1e-6) - total(0.7 - 1e-6)).item() / 2e-6

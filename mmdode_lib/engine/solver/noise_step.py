@@ -12,6 +12,7 @@ from .integrator import Integrator
 from .traced_model import TracedModel
 
 _PILOT = 256  # paths
+_PILOT_OF_ROOTS = 1024  # where paths pile up at 0, each halving moves only a few across the median
 _MOST_PIECES = 4096
 _MOST_ROWS = 32  # of covariates, each with a pilot of its own
 _BIAS = 0.25  # of the standard error of a sample, which counts as at least 1,000 individuals
@@ -51,10 +52,11 @@ def _on_two_grids(
 ) -> list[np.ndarray]:
     """The same paths on `pieces`, and on twice as many. Those that fail are left out."""
     normals = random_normals(np.random.default_rng(0))
-    fine = draw_batch(traced, design, _PILOT, normals, 2 * pieces)
+    paths = _PILOT_OF_ROOTS if traced.has_root_noise else _PILOT
+    fine = draw_batch(traced, design, paths, normals, 2 * pieces)
     halves = fine.w.reshape(-1, 2, traced.wiener, 2)
     merged = halves[:, 0] @ _FIRST + halves[:, 1] @ _SECOND
-    coarse = fine._replace(pieces=pieces, w=merged.reshape(_PILOT, -1, fine.w.shape[2]))
+    coarse = fine._replace(pieces=pieces, w=merged.reshape(paths, -1, fine.w.shape[2]))
     options, no_directions = Options(1e-4, strict=False), np.empty((0, len(theta)))
     both = [integrator.jvp(theta, batch, no_directions, options)[0] for batch in (coarse, fine)]
     solved = np.isfinite(both[0] + both[1]).all((1, 2))

@@ -65,6 +65,7 @@ class TracedModel:
         jumps = sum(self.jumps, [])
         self.as_written = [*self.start, *drift, *noise, *self.observed, *jumps]
         self.wiener = len(columns)
+        self.has_root_noise = any(node.op == "sqrt" for node in ancestors(noise))
         self.field = mark_unbounded(with_white_noise(drift, columns), [t, *x])
         self.observed = mark_unbounded(self.observed, [t, *x])
         self._as_solved = [*self.start, *self.field, *self.observed, *jumps]
