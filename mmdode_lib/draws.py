@@ -34,6 +34,11 @@ def _require(value: Numbers | None, what: str, low: float = 0.0, high: float = m
         raise ValueError(f"{what} must lie between {low:g} and {high:g}, not at {value}.")
 
 
+def _unless_negative(mean: Tensor) -> Tensor:
+    """`mean`, or NaN if it is negative, with no switch that would make it look abrupt."""
+    return torch.sqrt(mean + _TINY) ** 2
+
+
 def checked(values: Tensor, draw: Draw) -> Tensor:
     """The `values`, with NaN first if a class had impossible weights, which a `where` would hide."""
     if not draw.classes:
@@ -122,14 +127,14 @@ class Draw:
     def exponential(self, mean: Numbers, size: Size = None) -> Tensor:
         _require(mean, "The mean of draw.exponential")
         z, mean = self._take(size, mean)
-        return -mean * torch.log(_normal_cdf(-z))
+        return -_unless_negative(mean) * torch.log(_normal_cdf(-z))
 
     def gamma(self, mean: Numbers, shape: Numbers, size: Size = None) -> Tensor:
         """Its variance is mean²/`shape`."""
         _require(mean, "The mean of draw.gamma")
         _require(shape, "The shape of draw.gamma", _TINY)
         z, mean, shape = self._take(size, mean, shape)
-        return mean / shape * gamma_quantile(shape, _normal_cdf(-z))
+        return _unless_negative(mean) / shape * gamma_quantile(shape, _normal_cdf(-z))
 
     def student_t(
         self, df: Numbers, location: Numbers = 0.0, scale: Numbers = 1.0, size: Size = None
@@ -213,7 +218,7 @@ class Draw:
 def _check_choice(rows: Sequence[int], weights: Sequence[int]) -> None:
     """From the shapes of its arguments."""
     if not rows or not math.prod(rows):
-        raise ValueError("draw.choice needs at least one row.")
+        raise ValueError("draw.choice needs a list of at least one row, such as [0, 1, 2].")
     if tuple(weights) != (rows[0],):
         raise ValueError(
             f"draw.choice has {rows[0]} rows, so it needs as many weights, not shape {tuple(weights)}."

@@ -120,8 +120,8 @@ class Population(ABC):
             name = next(each.name for each in self.space.entries if place < each.values.stop)
             raise ValueError(
                 f"`simulate` has no gradient in {name!r}, because the model switches abruptly as "
-                f"that moves, through {simulator.abrupt[place]}. Detach it, or use torch.sigmoid for "
-                "a smooth step. `fit` takes the model as it is."
+                f"that moves, through {simulator.abrupt[place]}. Detach it, or write a smooth "
+                "md.Model, with torch.sigmoid for a step. `fit` takes the model as it is."
             )
 
     def check_times(self, times: np.ndarray) -> None:

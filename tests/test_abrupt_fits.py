@@ -167,6 +167,22 @@ def test_a_wrong_model_of_many_cells_keeps_its_precision():
     assert all(fit.stderr[name] < 0.05 * fit.params[name] for name in ("fast", "slow", "weight"))
 
 
+@pytest.mark.slow
+def test_two_classes_fitted_to_one_leave_only_the_weight_open():
+    times = np.array([0.5, 1, 2, 4, 6])
+    y = np.random.default_rng(0).normal(10 * np.exp(-0.3 * times), 0.3, (300, 5)).round(2)
+    model = md.Model(
+        lambda t, x, p: -p.own * x,
+        lambda p, draw: 10,
+        {"k": md.Positive([0.15, 0.6]), "w": md.Simplex([0.5, 0.5]), "noise": md.Positive(0.6)},
+        effects=lambda p, draw: {"own": draw.choice(p.k, p.w)},
+        observe=lambda t, x, p, draw: draw.normal(x, p.noise),
+    )
+    table = md.fit(model, md.Data.trajectories(y, times)).summary().table
+    assert "poorly determined" in set(table.note[["w[0]", "w[1]"]])
+    assert 0.27 < table.low["noise"] < table.high["noise"] < 0.33
+
+
 def test_the_density_plot_draws_both_modes():
     study = ABRUPT["two classes"]
     fit = md.fit(study.kind().model, study.data(0), method=md.SGD(1e-9, 1, 10))

@@ -165,3 +165,16 @@ def test_an_argument_out_of_range_is_an_error(initial):
 def test_a_bad_constant_is_named(initial, message):
     with pytest.raises(ValueError, match=message):
         still(md.Model, initial, {"a": 1.5}).simulate([1.0], 3)
+
+
+def test_a_cast_to_whole_numbers_is_abrupt():
+    model = md.Model(lambda t, x, p: 0, lambda p, draw: draw.normal(p.a, 0.1).long(), {"a": -2.5})
+    assert model.route() == "compiled" and set(model.simulate([1], 50).ravel().tolist()) == {-2}
+    with pytest.raises(ValueError, match="no gradient in 'a'"):
+        model.simulate([1], 50, params={"a": leaf(2.5)})
+
+
+@pytest.mark.parametrize("law", [lambda d, m: d.exponential(m), lambda d, m: d.gamma(m, 2)])
+def test_a_negative_mean_gives_no_sample(law):
+    with pytest.raises(md.SolverError):
+        md.Model(lambda t, x, p: 0, lambda p, draw: law(draw, p.a), {"a": -1.0}).simulate([1], 5)

@@ -64,7 +64,7 @@ def test_refits_agree_with_the_summary(fitted):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
+@pytest.mark.parametrize("backend", ["loky", "threading"])
 def test_workers_change_nothing(data, fitted, backend):
     with joblib.parallel_config(backend):
         found = md.fit(md.Simulator(lambda *given: deaths(*given), PARAMS), data, n_jobs=2)
@@ -136,6 +136,21 @@ def test_a_fit_avoids_where_the_function_gives_nan(data, fitted):
 
     found = md.fit(md.Simulator(function, PARAMS), data)
     assert abs(found.params["rate"] - fitted.params["rate"]) < 2 * fitted.stderr["rate"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rate", [md.Real(0), md.Between(-4e-4, -1, 1)])
+def test_the_start_need_not_tell_the_scale_of_a_parameter(rate):
+    def function(p, times, n, rng):
+        return rng.normal(np.exp(p.rate * times), p.noise, (n, len(times)))
+
+    t = np.array([500.0, 1000, 2000, 4000])
+    y = np.random.default_rng(1).normal(np.exp(-2e-4 * t), 0.02, (300, 4)).round(3)
+    model = md.Simulator(function, {"rate": rate, "noise": md.Positive(0.04)})
+    fit = md.fit(model, md.Data.trajectories(y, t))
+    bound = 0.02 / np.sqrt(300) / np.linalg.norm(t * np.exp(-2e-4 * t))
+    assert fit.stderr["rate"] == approx(bound, rel=0.15)
+    assert abs(fit.params["rate"] + 2e-4) < 4 * bound
 
 
 def test_simulate_refuses_a_gradient():

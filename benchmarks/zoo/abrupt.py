@@ -73,6 +73,16 @@ def onset(decay: float, noise: float) -> Kind:
     )  # fmt: skip
 
 
+def sparse_counts() -> Kind:
+    """Decay, seen as Poisson counts of which over nine in ten are 0."""
+    return kind_of(
+        {"level": 0.1, "k": 0.3}, (0.5, 1, 2, 4, 6),
+        lambda rng, t: rng.poisson(0.1 * np.exp(-0.3 * t)),
+        lambda t, x, p: -p.k * x, lambda p, draw: p.level,
+        observe=lambda t, x, p, draw: draw.poisson(x),
+    )  # fmt: skip
+
+
 @numba.njit
 def _gillespie(rates: tuple, times: np.ndarray, n: int, rng: Rng) -> np.ndarray:
     on, off, make, decay = rates

@@ -92,6 +92,7 @@ ABRUPT = {
     "onset and decay, noise 0.2": Study(partial(abrupt.onset, 0.3, 0.2), 500),
     "onset, noise 0.02": Study(partial(abrupt.onset, 0, 0.02), 500),
     "onset, noise 0.2": Study(partial(abrupt.onset, 0, 0.2), 500),
+    "sparse counts": Study(abrupt.sparse_counts, 300),
     "a gene, by Gillespie": Study(abrupt.gene, 5000, "snapshots"),
 }
 

@@ -117,7 +117,8 @@ def link(source: str) -> None:
 def count_quantiles(u: np.ndarray, mean: np.ndarray, excess: np.ndarray) -> np.ndarray:
     """`_count`, for arrays that broadcast."""
     _link_scipy()
-    return np.vectorize(_count, [float])(*(np.asarray(a, float) for a in (u, mean, excess)))
+    with np.errstate(all="ignore"):  # compiled code also works out the branch that it does not take
+        return np.vectorize(_count, [float])(*(np.asarray(a, float) for a in (u, mean, excess)))
 
 
 _operations = torch.library.Library("mmdode", "FRAGMENT")

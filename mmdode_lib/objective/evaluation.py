@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..data.groups import PaddedGroups
+from ..errors import SolverError
 from ..gradients import Adjoint
 from ..parameters import Point
 from .problem import SCRAMBLES, Draws, Problem
@@ -13,7 +14,8 @@ from .simulated import Simulated
 from .stencil import shortened
 
 _NUDGE = 1e-3  # for a row of the Hessian
-_MOST_STENCILS = 5  # each up to four times shorter than the last
+_MOST_STENCILS = 40  # each about half the last; a start of 0 says nothing of a parameter's scale
+_FAR_TOO_LONG = 100.0  # times
 
 
 class Variances(NamedTuple):
@@ -124,7 +126,11 @@ class Evaluation(ABC):
         found = self
         for _ in range(_MOST_STENCILS if self.is_abrupt else 0):
             stencil = found.simulated.steps / self.scales[self.objective.problem.abrupt]
-            if (better := shortened(stencil, found.excess_of_steps())) is None:
+            try:
+                excess = found.excess_of_steps()
+            except SolverError:  # the simulations at its ends overflow
+                excess = _FAR_TOO_LONG**2 * np.eye(len(stencil))
+            if (better := shortened(stencil, excess)) is None:
                 break
             found = found.of(found.simulated.with_stencil(better))
         return found

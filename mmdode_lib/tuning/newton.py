@@ -55,7 +55,9 @@ def finish(
             if evaluation is local.evaluation and local.distance < close:
                 break
     step = local.newton_step
-    if isinstance(evaluation, LearnedEvaluation) and not long.any():
+    # Along a direction that noisy differences cannot see, each further step would be a leap.
+    is_blind = evaluation.is_abrupt and (vague & local.weak).any()
+    if isinstance(evaluation, LearnedEvaluation) and not (long.any() or is_blind):
         local, step = with_more_draws(local, evaluation, rng)
     diagnostics = with_intervals(local, converged, plateau, fewer)
     if not diagnostics.converged or long.any():

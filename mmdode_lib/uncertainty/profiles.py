@@ -18,6 +18,7 @@ TO_THE_BOUND = 1000.0  # a move that takes a log or logit to the end of its rang
 _MOST_STRIDES, _WIDEST_PLATEAU = 16, 40
 _STRIDES = 0.1, 0.7  # the shortest and longest; each aims to raise z by the second
 _LEVEL = 0.05  # of its steepest slope, below which a profile has levelled off
+_OFF_COURSE = 16  # resolutions that the others could gain: they are four standard errors off
 
 
 class _Station(NamedTuple):
@@ -42,7 +43,10 @@ def profile(
         free = _end_of_plateau(evaluation, index, sign) if from_plateau else evaluation.free
         for _ in range(_MOST_STRIDES):
             ahead = evaluation.at(free + stride * stations[-1].tangent)
-            stations.append(_station(evaluation, ahead, along, sign, inverse))
+            station = _station(evaluation, ahead, along, sign, inverse)
+            if ahead.is_abrupt and _is_lost(evaluation, ahead, station, inverse):
+                break
+            stations.append(station)
             free, gain = stations[-1].free, stations[-1].z - stations[-2].z
             stride = sign * np.clip(
                 abs(stride) * _STRIDES[1] / max(gain, _STRIDES[1] / 2), *_STRIDES
@@ -82,3 +86,15 @@ def _station(
     rise = here.value - origin.value - here.gradient @ inverse @ here.gradient / 2
     z = np.fmax(score, np.sqrt(max(rise - here.jitter, 0) / origin.resolution) / 2)
     return _Station(here.free - capped(inverse @ here.gradient, 1.0), tangent, abs(slope), z)
+
+
+def _is_lost(origin: Evaluation, here: Evaluation, station: _Station, inverse: np.ndarray) -> bool:
+    """Whether the other parameters are far from their best, and a Newton step does not bring them near.
+
+    A Hessian from differences is noisy, and may lead out of a narrow valley. Nothing is then known
+    against the values further on, so the interval reaches the bound.
+    """
+    promised = here.gradient @ inverse @ here.gradient / 2
+    if promised < _OFF_COURSE * origin.resolution + here.jitter:
+        return False
+    return here.value - here.at(station.free).value < promised / 2

@@ -30,7 +30,8 @@ _BRANCH = (
 )
 _NUMBER = (
     "a tensor is turned into a Python or NumPy number, which loses its derivative. Use the torch "
-    "function instead: torch.exp for math.exp or np.exp, torch.stack for torch.tensor or np.array."
+    "function instead: torch.exp for math.exp or np.exp, torch.stack for torch.tensor or np.array, "
+    "torch.where(c > 0, a, b) for an `if` or an index."
 )
 
 
@@ -174,8 +175,10 @@ class Tracer(TorchDispatchMode):
             return self._move(func, name, args, kwargs)
         if self.obstacle and work > _SMALL:
             raise NotImplementedError
-        exact = name != "_to_copy" or result.is_floating_point() or args[0].dtype == torch.bool
-        if name not in self._rules or not exact:
+        if name == "_to_copy" and not result.is_floating_point() and args[0].dtype != torch.bool:
+            to_truth = result.dtype == torch.bool
+            name, args, kwargs = ("ne", (args[0], 0), {}) if to_truth else ("trunc", args[:1], {})
+        if name not in self._rules:
             raise NotImplementedError
 
         def array(tensor: torch.Tensor) -> np.ndarray:

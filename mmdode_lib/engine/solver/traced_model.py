@@ -24,7 +24,10 @@ _HINTS = {
     "float.*double|double.*float": ". Models run in float64, so call .double() on a tensor from outside.",
     "bitwise_xor": ". A power is written x**2.",
     "positional argument": ". The forms are rhs(t, x, p), initial(p, draw), effects(p, draw), "
-    "observe(t, x, p, draw), jumps(p) and diffusion(t, x, p).",
+    "observe(t, x, p, draw), jumps(p), change(x) for a jump, and diffusion(t, x, p).",
+    "boolean tensor": ". A class is a number, so write torch.where(c > 0, a, b).",
+    "used as indices": ". To pick a class's value, write draw.choice(values, weights).",
+    "__round__": ". Write torch.round(10 * x) / 10 for one decimal.",
     "attribute name must be": ". Read `p` by name, as p.k.",
     "the noise has": " Give one number for each state, or a matrix (states, noises).",
 }

@@ -15,6 +15,7 @@ _BUMP_WIDTH = 0.5  # times the square root of the number of axes, so that neighb
 _MODE_AXES, _MOST_MODES = 6, 8  # a few classes, each of which may take two or three modes
 _ROUNDS, _MOST_ROWS = 12, 2048  # of EM; the modes need only be roughly right
 _UNSEEN = 3  # rows: a mode that holds no more is a chance of the pilot, and gets little weight
+_BACKGROUND = 3.0  # in z: the flat background is as high as one row that is spread so widely
 _NARROWEST = 0.02  # standard deviation of a mode, in z
 
 
@@ -71,12 +72,13 @@ class Modes(NamedTuple):
 
     With u a row's place within a mode, whitened, and r the chance that it belongs there, each mode
     gives the features r, r·u and r·‖u‖². These nearly span the score of a mixture of classes, however
-    rare or narrow one is.
+    rare or narrow one is. A row far from every mode belongs to a flat background, which has no
+    features, so all are bounded.
     """
 
     centres: np.ndarray  # (groups, modes, axes)
     whitening: np.ndarray  # (groups, modes, axes, axes)
-    log_heights: np.ndarray  # (groups, modes): of each mode's peak, up to a constant
+    log_heights: np.ndarray  # (groups, modes): of each mode's peak, in rows
 
     @staticmethod
     def affordable(axes: int, most: int) -> int:
@@ -125,8 +127,8 @@ class Modes(NamedTuple):
         u = (z[:, None, :, : self.centres.shape[2]] - self.centres[:, :, None]) @ self.whitening
         squares = np.einsum("gmna,gmna->gmn", u, u)
         logs = self.log_heights[..., None] - squares / 2
-        chances = np.exp(logs - logs.max(1, keepdims=True))
-        return chances / chances.sum(1, keepdims=True), u, squares
+        heights, background = np.exp(logs), _BACKGROUND ** -u.shape[3]
+        return heights / (heights.sum(1, keepdims=True) + background), u, squares
 
     def of(self, z: np.ndarray) -> np.ndarray:
         r, u, squares = self._memberships(z)
