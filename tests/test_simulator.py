@@ -145,10 +145,10 @@ def test_the_start_need_not_tell_the_scale_of_a_parameter(rate):
         return rng.normal(np.exp(p.rate * times), p.noise, (n, len(times)))
 
     t = np.array([500.0, 1000, 2000, 4000])
-    y = np.random.default_rng(1).normal(np.exp(-2e-4 * t), 0.02, (300, 4)).round(3)
-    model = md.Simulator(function, {"rate": rate, "noise": md.Positive(0.04)})
+    y = np.random.default_rng(1).normal(np.exp(-2e-4 * t), 0.1, (300, 4)).round(3)
+    model = md.Simulator(function, {"rate": rate, "noise": md.Positive(0.2)})
     fit = md.fit(model, md.Data.trajectories(y, t))
-    bound = 0.02 / np.sqrt(300) / np.linalg.norm(t * np.exp(-2e-4 * t))
+    bound = 0.1 / np.sqrt(300) / np.linalg.norm(t * np.exp(-2e-4 * t))
     assert fit.stderr["rate"] == approx(bound, rel=0.15)
     assert abs(fit.params["rate"] + 2e-4) < 4 * bound
 

@@ -24,7 +24,7 @@ from ..uncertainty import FAR, Diagnostics, rejects_gradient
 from . import given_kernel, newton
 from .labels import relabelled
 from .learning import Learned, learn, learn_roughly
-from .rivals import beyond_intervals, rank
+from .rivals import beyond_intervals, leads_to, rank
 from .search import search
 from .sharpening import credible_suspects
 
@@ -80,15 +80,18 @@ def _under_learned_kernel(small: Problem, ends: list[Run], request: Request) -> 
             {r: partial(learn_roughly, small, r.point, rng, r.recorder("sharpen")) for r in runs}
         )
     )
-    (run, found), *rivals = _best_first(
-        {
-            r: partial(
-                learn, problem, small, relabelled(small, rough[r].point), rng, r.recorder("finish")
-            )
-            for r in runs
-            if r in rough
-        }
-    )
+    minima: list[Learned] = []
+
+    def to_its_minimum(run: Run) -> Learned:
+        """Under jitter, the search cannot tell whether its runs lie in one valley."""
+        start = relabelled(small, rough[run].point)
+        for known in minima:
+            if known.evaluation.is_abrupt and leads_to(known.evaluation, start, rng):
+                return known
+        minima.append(learn(problem, small, start, rng, run.recorder("finish")))
+        return minima[-1]
+
+    (run, found), *rivals = _best_first({r: partial(to_its_minimum, r) for r in runs if r in rough})
     request.progress.latest, is_wrong = run, found.blur or found.pvalue <= LEAST_PVALUE
     if is_wrong and _misleads(found, rng):
         return _for_a_wrong_model(ends, found.pvalue, request)

@@ -8,15 +8,17 @@ import numpy as np
 
 from ..errors import SolverError
 from ..method import Run
-from ..objective import Evaluation
+from ..objective import Evaluation, usual_draws
 from ..parameters import Point
 from ..uncertainty import Diagnostics
+from .trust_region import TrustRegion
 
 _AS_GOOD = 2  # resolutions, within which the search cannot rank two runs
 _MOST = 3  # minima that are finished
 _APART = 0.5  # large moves, between separate minima
 _RIDGE = 0.2  # resolutions, by which MMD² rises between them
 _BETTER, _RULED_OUT = 1.0, 3.0  # values of Vuong's z
+_TOWARDS = TrustRegion(tolerance=1.0, steps=10, shrinkage=0.2)
 _BEYOND = 5  # standard errors, by which a rival must differ to be worth naming
 
 
@@ -49,6 +51,20 @@ def contenders(
     return sorted(
         found, key=lambda run: np.linalg.norm((run.point.free - start.free) / best.scales)
     )
+
+
+def leads_to(minimum: Evaluation, point: Point, rng: np.random.Generator) -> bool:
+    """Whether a descent from `point`, under the kernel of a `minimum`, ends there too.
+
+    That is much cheaper than to learn a kernel at `point`.
+    """
+    start = minimum.point.moved(np.concatenate([point.free, minimum.free[point.size :]]))
+    with suppress(SolverError):
+        draws = usual_draws(minimum.objective.problem, rng)
+        draws = draws._replace(stencil=minimum.simulated.draws.stencil)
+        end = _TOWARDS.descend(minimum.objective.evaluate(draws, start)).evaluation
+        return bool(abs((end.free - minimum.free) / minimum.scales).max() < _APART)
+    return False
 
 
 def rank(minima: Sequence[Evaluation], size: int) -> list[int]:
