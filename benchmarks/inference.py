@@ -181,8 +181,40 @@ def twelve_patients(count: int = 100) -> dict[str, Any]:
     return designs(count, "own doses", patients=12)
 
 
+def neurons(count: int = 5) -> dict[str, Any]:
+    """The weight of the responsive class in the NGF data, for each seed, under the authors' model."""
+
+    def rhs(t: Any, x: Any, p: Any) -> Any:
+        bound, erk = x
+        return p.k1 * p.ngf * (p.T - bound) - p.k2 * bound, (p.k4 + bound) * (1 - erk) - p.k5 * erk
+
+    def effects(p: Any, draw: Any) -> dict:
+        typical = draw.choice([p.T_low, p.T_high], [1 - p.weight, p.weight])
+        return {"T": draw.lognormal(typical, p.T_sd)}
+
+    def observe(t: Any, x: Any, p: Any, draw: Any) -> Any:
+        return x[1] * (1 + p.dose_response * (p.scale - 1)) * draw.lognormal(p.erk, p.noise)
+
+    starts = {"k1": 1, "k2": 0.1, "k4": 0.01, "k5": 0.1, "T_low": 0.003, "T_high": 0.1}
+    starts |= {"T_sd": 0.5, "erk": 1e4, "scale": 1, "noise": 0.5}
+    params = {k: md.Positive(v) for k, v in starts.items()} | {"weight": md.Between(0.6, 0, 1)}
+    model = md.Model(
+        rhs, lambda p, draw: (0, p.k4 / (p.k4 + p.k5)), params, effects=effects, observe=observe
+    )
+    try:
+        data = md.datasets.ngf()
+    except md.datasets.Unavailable as error:
+        return {"skipped": error}
+
+    def weight(seed: int) -> dict[str, Any]:
+        fit = md.fit(model, data, seed=seed, progress=False)
+        return fit.summary().table.loc["weight"].to_dict() | {"converged": fit.converged}
+
+    return {f"seed {seed}": found for seed, found in enumerate(each(weight, count))}
+
+
 if __name__ == "__main__":
     main(
         starts, long_horizon, coverage, noisy_coverage, rejections, outliers, units, networks,
-        other_models, designs, twelve_patients, own_designs, gross_errors,
+        other_models, designs, twelve_patients, own_designs, gross_errors, neurons,
     )  # fmt: skip

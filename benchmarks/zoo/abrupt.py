@@ -171,7 +171,8 @@ def _simulate_colonies(p: Any, times: np.ndarray, n: int, rng: Rng) -> np.ndarra
         scale = np.expm1(net * gap) / net if net else gap
         if not (1 + p.birth * scale) * size.max() < 1e15:
             return np.full((n, len(times)), np.nan)
-        lineages = rng.binomial(size, 1 - p.death * scale / (1 + p.birth * scale))
+        dies_out = min(p.death * scale / (1 + p.birth * scale), 1)  # rounding can pass 1
+        lineages = rng.binomial(size, 1 - dies_out)
         size = lineages + rng.poisson(rng.gamma(lineages, p.birth * scale))
         found.append(size)
     return np.transpose(found)
