@@ -14,6 +14,7 @@ from .plateaus import walk
 from .trust_region import Curvature, TrustRegion
 
 _NEWTON = TrustRegion(tolerance=1e-3, steps=4)
+_POLISH = TrustRegion(tolerance=0.2, steps=12, shrinkage=0.2)
 _MOST_HESSIANS = 8
 _CLOSE, _CONVERGED = 0.5, 1.0  # standard errors from the minimum: to stop, and to have converged
 _IF_ABRUPT = 2.0, 3.0  # the same, where each point's gradient has an error of its own
@@ -52,6 +53,7 @@ def finish(
             held[index], walked[index] = plateau[index] != 0, True
         if not doubtful:
             evaluation = _NEWTON.descend(evaluation, record, _hessian(local)).evaluation
+            evaluation = _polished(evaluation, held, record)
             if evaluation is local.evaluation and local.distance < close:
                 break
     step = local.newton_step
@@ -80,6 +82,17 @@ def is_straight(
     miss = step**2 / units
     harm = abs(miss) @ abs(evaluation.metric()) @ abs(miss)
     return abs(step / units).max() < _LONG and harm < max(allowed, evaluation.resolution / 4)
+
+
+def _polished(evaluation: Evaluation, held: np.ndarray, record: Record) -> Evaluation:
+    """With the smooth parameters at their best, if a step of them all was too rough a guide.
+
+    Under a wrong model, the jitter of a pairwise kernel is many resolutions, and hides a step uphill.
+    """
+    smooth = np.setdiff1d(np.flatnonzero(~held), evaluation.objective.problem.abrupt)
+    if not (evaluation.is_abrupt and smooth.size) or isinstance(evaluation, LearnedEvaluation):
+        return evaluation
+    return _POLISH._replace(smooth=smooth).descend(evaluation, record).evaluation
 
 
 def _hessian(local: Linearisation) -> Curvature:

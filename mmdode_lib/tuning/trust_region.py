@@ -37,8 +37,13 @@ class Curvature(NamedTuple):
         return self.units * (self.vectors @ step), -step @ (slopes + self.values * step / 2)
 
 
-def gauss_newton(evaluation: Evaluation, damping: float = 0.0) -> Curvature:
-    """Twice the metric, which is the Hessian of MMD² where the model fits."""
+def gauss_newton(
+    evaluation: Evaluation, damping: float = 0.0, moving: np.ndarray | None = None
+) -> Curvature:
+    """Twice the metric, which is the Hessian of MMD² where the model fits.
+
+    By default all parameters are `moving`.
+    """
     if evaluation.matrix_free:
         units = evaluation.scales
 
@@ -50,7 +55,12 @@ def gauss_newton(evaluation: Evaluation, damping: float = 0.0) -> Curvature:
     else:
         metric = evaluation.metric()
         units = evaluation.units(metric)
-        values, vectors = np.linalg.eigh(2 * metric * units * units[:, None])
+        hessian = 2 * metric * units * units[:, None]
+        if moving is None:
+            values, vectors = np.linalg.eigh(hessian)
+        else:
+            values, vectors = np.linalg.eigh(hessian[np.ix_(moving, moving)])
+            vectors = np.eye(len(units))[:, moving] @ vectors
     return Curvature(abs(values), vectors, units)
 
 
@@ -71,6 +81,7 @@ class TrustRegion(NamedTuple):
         resolve stays where it is.
     damping : as in `Curvature.step`.
     longest : the largest radius, in units.
+    smooth : the only parameters that may move, if given. Along them the objective has no jitter.
     """
 
     tolerance: float
@@ -78,6 +89,7 @@ class TrustRegion(NamedTuple):
     shrinkage: float = 0.0
     damping: float = 1e-10
     longest: float = 1.0
+    smooth: np.ndarray | None = None
 
     def descend[Evaluated: Evaluation](
         self,
@@ -98,14 +110,15 @@ class TrustRegion(NamedTuple):
             if not predicted > enough:
                 return Descent(evaluation, model, True, radius)
             length = float(np.linalg.norm(step / model.units))
-            trial = _improved(evaluation, step)
+            jitter = evaluation.jitter if self.smooth is None else 0.0
+            trial = _improved(evaluation, step, jitter)
             record(trial)
             if trial is evaluation:
                 radius = length / 3
                 continue
-            if predicted < evaluation.jitter:  # any further gain would be chance
+            if predicted < jitter:  # any further gain would be chance
                 return Descent(trial, model, True, radius)
-            achieved = (evaluation.value + evaluation.jitter - trial.value) / predicted
+            achieved = (evaluation.value + jitter - trial.value) / predicted
             stale = curvature is None and (length > _SAME_METRIC or trial.matrix_free)
             evaluation = trial
             grown = min(self.longest, 2 * radius if achieved > _GOOD else radius)
@@ -113,15 +126,17 @@ class TrustRegion(NamedTuple):
         return Descent(evaluation, model, False, radius)
 
     def curvature(self, evaluation: Evaluation) -> Curvature:
-        found = gauss_newton(evaluation, self.damping)
+        found = gauss_newton(evaluation, self.damping, self.smooth)
         return found._replace(values=found.values + self.shrinkage * evaluation.resolution)
 
 
-def _improved[Evaluated: Evaluation](evaluation: Evaluated, step: np.ndarray) -> Evaluated:
+def _improved[Evaluated: Evaluation](
+    evaluation: Evaluated, step: np.ndarray, jitter: float
+) -> Evaluated:
     """The evaluation after the `step` if that is lower and has a gradient, or else the same one."""
     try:
         trial = evaluation.at(evaluation.free + step)
-        is_lower = trial.value < evaluation.value + evaluation.jitter
+        is_lower = trial.value < evaluation.value + jitter
         return trial if is_lower and trial.gradient.size else evaluation
     except SolverError:
         return evaluation
