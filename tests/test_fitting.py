@@ -208,6 +208,7 @@ def test_a_wrong_request_names_its_cause(experiment, options, message):
         md.fit(experiment.model, **{"data": experiment.data(0, 10)} | options)
 
 
+@pytest.mark.slow
 def test_failure_never_gives_a_confident_table(decay):
     model, y, times = decay
     exploding = md.Model(

@@ -221,6 +221,7 @@ def test_several_columns_may_make_the_id(save):
     assert data.select(individuals="control/1").values.ravel().tolist() == [3, 5]
 
 
+@pytest.mark.slow
 def test_phenobarbital_as_it_is_gives_nonmems_estimates():
     data = md.Data.long(shared("pheno.dta"), covariates="WGT", **NAMES)
     assert (len(data), len(data.doses), len(data.values)) == (59, 589, 155)

@@ -78,6 +78,7 @@ def test_a_matrix_of_noise_gives_its_covariance():
 
 @pytest.mark.parametrize("root", [torch.sqrt, lambda x: x.clamp(min=0).sqrt()])
 @pytest.mark.parametrize("inflow", [1.0, 0.3])
+@pytest.mark.slow
 def test_square_root_noise_that_touches_zero_has_its_exact_law(root, inflow):
     """dx = (a − x) dt + 2√x dW, whose x(2) is a scaled non-central χ² with a degrees of freedom."""
     model = md.Model(

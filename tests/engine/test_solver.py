@@ -207,6 +207,7 @@ def van_der_pol(t, x, k):
         (van_der_pol, 1000.0, (2, 0), [500, 1200, 2000, 3000]),
     ],
 )
+@pytest.mark.slow
 def test_stiff_systems_match_radau(gradient, field, k, start, times):
     def radau(k):
         return solve_ivp(

@@ -51,6 +51,7 @@ PREDICTIONS = {
 
 @pytest.mark.parametrize("seed", [0, 1, None])
 @pytest.mark.parametrize("name", PREDICTIONS)
+@pytest.mark.slow
 def test_a_statistic_of_simulations_gets_the_error_of_its_closed_form(fit, name, seed):
     statistic, closed_form = PREDICTIONS[name]
     seeds = np.random.default_rng(0)  # None stands for a new seed in each call
@@ -63,6 +64,7 @@ def test_a_statistic_of_simulations_gets_the_error_of_its_closed_form(fit, name,
 
 
 @pytest.mark.parametrize("name", PREDICTIONS)
+@pytest.mark.slow
 def test_a_statistic_of_simulations_gets_the_bootstraps_error(fit, name):
     def prediction(p):
         return PREDICTIONS[name][0](simulated(fit, p))
