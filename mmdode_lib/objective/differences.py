@@ -20,22 +20,36 @@ class Differences:
         into = objective.coordinates[index]
         self._points = simulated.around(lambda moved: moved.rows(index, into))
 
+    def _changed(self, most: int | None) -> np.ndarray:
+        """For each of the `most` simulations, whether it differs between the two ends of some step.
+
+        A step in a weight changes the class of only a few. The others cancel in every difference.
+        """
+        ahead, behind = self._points[:, :, :, :most].swapaxes(0, 1)
+        changed = (ahead != behind).any((0, 1, 3))
+        changed[0] = True  # so that there is a target
+        return changed
+
     def as_targets(self, scrambles: int, most: int | None = None) -> WeightedRows:
-        """The `most` simulations at every end of the stencil, end after end.
+        """Those of the `most` simulations that change, at every end of the stencil, end after end.
 
         Each has the label that `as_sample` gives to the one with the same random numbers.
         """
-        points = np.concatenate(list(np.concatenate(self._points[:, :, :, :most])), 1)
-        ends = 2 * len(self._points)
-        rows = np.tile(np.arange(points.shape[1] // ends), ends)
+        rows = np.flatnonzero(self._changed(most))
+        points = np.concatenate(list(np.concatenate(self._points[:, :, :, rows])), 1)
         if scrambles == V_STATISTIC:
             return WeightedRows(points, 0.0)
+        rows = np.tile(rows, 2 * len(self._points))
         return WeightedRows(points, 0.0, rows if scrambles == U_STATISTIC else rows % scrambles)
 
-    def of_targets(self, values: np.ndarray) -> np.ndarray:
+    def of_targets(self, values: np.ndarray, most: int | None = None) -> np.ndarray:
         """From `values` (groups, `as_targets`, …) to derivatives (groups, simulations, …, parameters)."""
         by_end = values.reshape(len(values), len(self._points), 2, -1, *values.shape[2:])
-        return np.moveaxis(self._simulated.derivatives(np.moveaxis(by_end, 0, 2)), 0, -1)
+        slopes = np.moveaxis(self._simulated.derivatives(np.moveaxis(by_end, 0, 2)), 0, -1)
+        changed = self._changed(most)
+        found = np.zeros((len(slopes), len(changed), *slopes.shape[2:]))
+        found[:, changed] = slopes
+        return found
 
     def as_sources(self, targets: WeightedRows, scrambles: int, most: int | None) -> np.ndarray:
         """(groups, targets, parameters): how the mean of k(target, y) changes as the simulations y do."""

@@ -160,7 +160,7 @@ class PairwiseEvaluation(Evaluation):
             changes = self.source_changes(
                 i, differences.as_targets(scrambles, most), scrambles, most
             )
-            by_group = differences.of_targets(changes).mean(1)
+            by_group = differences.of_targets(changes, most).mean(1)
             total += np.tensordot(self.objective.weights[i], by_group, 1)
         return total
 
