@@ -15,9 +15,7 @@ from ..parameters import Point
 if TYPE_CHECKING:
     from .problem import Draws
 
-_SHORTER = 4.0 ** np.arange(
-    16
-)  # times, by which a step of the stencil is cut if its end cannot be solved
+_SHORTER = 4.0 ** np.arange(16)  # times, by which a step is cut if its end cannot be solved
 
 
 class AffineMap(NamedTuple):
