@@ -19,23 +19,17 @@ class Differences:
         self._kernel, self._simulated = objective.kernel, simulated
         into = objective.coordinates[index]
         self._points = simulated.around(lambda moved: moved.rows(index, into))
-
-    def _changed(self, most: int | None) -> np.ndarray:
-        """For each of the `most` simulations, whether it differs between the two ends of some step.
-
-        A step in a weight changes the class of only a few. The others cancel in every difference.
-        """
-        ahead, behind = self._points[:, :, :, :most].swapaxes(0, 1)
-        changed = (ahead != behind).any((0, 1, 3))
-        changed[0] = True  # so that there is a target
-        return changed
+        # A step in a weight changes the class of only a few simulations. The others cancel.
+        ahead, behind = self._points.swapaxes(0, 1)
+        self._changed = (ahead != behind).any((0, 1, 3))
+        self._changed[0] = True  # so that there is a target
 
     def as_targets(self, scrambles: int, most: int | None = None) -> WeightedRows:
         """Those of the `most` simulations that change, at every end of the stencil, end after end.
 
         Each has the label that `as_sample` gives to the one with the same random numbers.
         """
-        rows = np.flatnonzero(self._changed(most))
+        rows = np.flatnonzero(self._changed[:most])
         points = np.concatenate(list(np.concatenate(self._points[:, :, :, rows])), 1)
         if scrambles == V_STATISTIC:
             return WeightedRows(points, 0.0)
@@ -46,7 +40,7 @@ class Differences:
         """From `values` (groups, `as_targets`, …) to derivatives (groups, simulations, …, parameters)."""
         by_end = values.reshape(len(values), len(self._points), 2, -1, *values.shape[2:])
         slopes = np.moveaxis(self._simulated.derivatives(np.moveaxis(by_end, 0, 2)), 0, -1)
-        changed = self._changed(most)
+        changed = self._changed[:most]
         found = np.zeros((len(slopes), len(changed), *slopes.shape[2:]))
         found[:, changed] = slopes
         return found

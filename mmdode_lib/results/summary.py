@@ -85,7 +85,7 @@ def rounding_detail(
 
 
 def summarise(
-    table: Frame,
+    table: pd.DataFrame,
     diagnostics: Diagnostics,
     findings: Findings,
     how: dict[str, str],
