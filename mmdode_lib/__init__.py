@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING
 from . import algorithms, kernels, models
 from .algorithms import *  # noqa: F403  (so that a new algorithm is public at once)
 from .data import Data
+from .equations import Route
 from .errors import SolverError, TooLarge
 from .fitting import Interrupted, fit
 from .kernels import *  # noqa: F403  (and a new kernel)
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from .results import plots
 
 __all__ = ["Between", "Covariance", "Model", "Positive", "Real", "Simplex", "Simulator", "models"]
-__all__ += ["Data", "datasets", "mmd2", "two_sample_test", "SolverError", "TooLarge"]
+__all__ += ["Route", "Data", "datasets", "mmd2", "two_sample_test", "SolverError", "TooLarge"]
 __all__ += ["Fit", "Interrupted", "Method", "fit", "load", "plots"]
 __all__ += algorithms.__all__
 __all__ += kernels.__all__

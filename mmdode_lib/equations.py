@@ -5,12 +5,13 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .draws import Draw, checked, tensor
+from .draws import Draw, Numbers, checked, tensor
 from .errors import unknown
 from .parameters import Space
 
@@ -30,6 +31,19 @@ class Names:
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(unknown(name, self.__dict__, "parameter, effect or covariate"))
+
+
+class Route(NamedTuple):
+    """The way by which doses enter the `state` with this index, counted from 0.
+
+    A dose arrives `lag` after its time, and only its `fraction` does. It runs in over the `duration`
+    if its RATE is -2, or if the data have no rates. All three may be parameters or effects.
+    """
+
+    state: int
+    lag: Numbers = 0.0
+    fraction: Numbers = 1.0
+    duration: Numbers | None = None
 
 
 def as_dict(params: Mapping[str, object] | Names | None) -> Mapping[str, object]:
@@ -58,13 +72,14 @@ class Equations:
     observe: Callable[..., object] | None
     jumps: Callable[..., Iterable[object]] | None
     diffusion: Callable[..., object] | None
+    dosing: Callable[..., Any] | None
     t0: float
     networks: dict[str, torch.nn.Module] = field(default_factory=dict)
 
     @property
     def sources(self) -> list[object]:
         functions = self.rhs, self.initial, self.effects, self.observe, self.jumps, self.diffusion
-        return [*functions, *self.space.networks.values()]
+        return [*functions, self.dosing, *self.space.networks.values()]
 
     @property
     def size(self) -> int:
@@ -76,7 +91,11 @@ class Equations:
 
     @property
     def has_jumps_or_noise(self) -> bool:
-        return bool(self.jumps or self.diffusion)
+        return bool(self.jumps or self.diffusion or self.dosing)
+
+    @property
+    def has_routes(self) -> bool:
+        return self.dosing is not None
 
     def new_draw(self, source: Callable[[int], Tensor], varies: Callable[[object], bool]) -> Draw:
         return Draw(source, varies)
@@ -102,8 +121,20 @@ class Equations:
             raise ValueError(f"it must return a dict, not {type(drawn).__name__}.")
         return Names({**known, **{name: tensor(value) for name, value in drawn.items()}})
 
-    def values(self, p: object) -> list[Tensor]:
-        return [value for value in vars(p).values() if isinstance(value, Tensor)]
+    def values(self, p: object) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(p).items() if isinstance(value, Tensor)}
+
+    def updated(self, p: object, values: Mapping[str, Tensor]) -> Names:
+        return Names({**vars(p), **values})
+
+    def routes(self, p: object, states: int) -> list[tuple[int, Tensor] | None]:
+        routes = self.dosing(p) if self.dosing else []
+        routes = [routes] if isinstance(routes, Route) else routes
+        if not isinstance(routes, tuple | list) or not all(
+            isinstance(r, Route | None) for r in routes
+        ):
+            raise ValueError("it must return a list of md.Route, one for each CMT.")
+        return [route and _checked_route(route, states) for route in routes]
 
     def start(self, p: object, draw: Any) -> Tensor:
         return checked(vector(self.initial(p, draw), "the initial state"), draw)
@@ -131,6 +162,16 @@ class Equations:
             change = change(x.clone()) if callable(change) else change
             found.append(torch.cat([tensor(time).reshape(1), vector(change, "a change", len(x))]))
         return found
+
+
+def _checked_route(route: Route, states: int) -> tuple[int, Tensor]:
+    state, *numbers = route if route.duration is not None else route[:-1]
+    if not (isinstance(state, Integral) and 0 <= int(state) < states):
+        raise ValueError(f"a route's state is an index from 0 to {states - 1}, not {state!r}.")
+    values = vector(numbers, "a route's lag, fraction or duration")
+    if len(values) != len(numbers):
+        raise ValueError("a route's lag, fraction and duration are single numbers.")
+    return int(state), values
 
 
 def _is_matrix(g: Any, states: int) -> bool:

@@ -8,7 +8,7 @@ import torch
 
 from .engine import Designs, Simulator, obstacle, ode_simulator
 from .equations import Equations, vector
-from .population import Noise, Population, read_covariates
+from .population import Noise, Population, read_designs
 
 Function = Callable[..., Any]
 
@@ -34,6 +34,7 @@ class Model(Population):
     jumps : ``jumps(p)`` is a list of (time, change of state). A change may be a function of x.
     diffusion : ``diffusion(t, x, p)`` is the Itô noise of an SDE: one number for each state, or
         a matrix (states, noises).
+    dosing : ``dosing(p)`` is a list of `Route`, the first for CMT 1, by which the data's doses enter.
 
     Examples
     --------
@@ -53,10 +54,11 @@ class Model(Population):
         observe: Function | None = None,
         jumps: Function | None = None,
         diffusion: Function | None = None,
+        dosing: Function | None = None,
         t0: float = 0.0,
     ) -> None:
-        functions = rhs, initial, effects, observe, jumps, diffusion
-        for i, name in enumerate(("rhs", "initial", "effects", "observe", "jumps", "diffusion")):
+        functions = rhs, initial, effects, observe, jumps, diffusion, dosing
+        for i, name in enumerate("rhs initial effects observe jumps diffusion dosing".split()):
             if not callable(functions[i]) and (i < 2 or functions[i] is not None):
                 raise ValueError(f"`{name}` must be a function, not {functions[i]!r}.")
         arguments: tuple[str, ...] = getattr(getattr(rhs, "__code__", None), "co_varnames", ())
@@ -68,7 +70,7 @@ class Model(Population):
     def route(self, covariates: Mapping[str, object] | None = None) -> str:
         """Say which solver takes this model: "compiled", or "PyTorch" and why."""
         theta = self.space.flatten(self.space.gather(None))
-        layout, _ = read_covariates(covariates or {}, None)
+        layout = read_designs(covariates or {}, None, np.zeros(1)).layout
         why = obstacle(self.equations, layout, theta, self.device())
         return f"PyTorch, because {why}" if why else "compiled"
 
@@ -98,5 +100,6 @@ class Model(Population):
             observe=observe,
             jumps=own.jumps,
             diffusion=own.diffusion,
+            dosing=own.dosing,
             t0=self.t0,
         )

@@ -2,16 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from .data import Data
 from .draws import Draw
 from .engine import (
     CPU,
+    MODELLED,
+    PLAIN_DOSE,
     CovariateLayout,
     Designs,
+    Dose,
     Options,
     Simulator,
     float64_device,
@@ -21,6 +26,7 @@ from .equations import Names, as_dict
 from .errors import as_array, check_rtol, one_of, whole_number
 from .gradients import Autograd, Entries, Simulations, check_gradient, choose_path
 from .parameters import Space
+from .study import Study
 
 Noise = Callable[[torch.Tensor, Names, Draw], torch.Tensor]  # from observations to noisier ones
 
@@ -78,7 +84,7 @@ class Population(ABC):
         params : values that replace the starts. The result is differentiable in any tensor here,
             and in the weights of the model's networks.
         covariates : name → one number, or one for each individual. ``doses`` is a list of
-            (time, amount).
+            (time, amount), or for a model with `dosing` of (time, amount, CMT, RATE).
         gradient : "forward" (sensitivity equations), "adjoint" or "auto".
         rtol, atol : the error allowed in each step. Without `atol` it is relative, however small a
             state gets.
@@ -93,8 +99,7 @@ class Population(ABC):
         theta, device = self.space.flatten(values), _device_of(values)
         active, tensors = self._to_differentiate(values)
         point, order = Entries(theta, active), times.argsort(kind="stable")
-        layout, rows = read_covariates(covariates or {}, n)
-        designs = Designs(layout, rows[None], times[order][None])
+        designs = read_designs(covariates or {}, n, times[order])
 
         simulator = self.simulator(designs, theta, active, device, n, dt)
         if tensors:
@@ -105,6 +110,25 @@ class Population(ABC):
         y = Autograd.apply(simulations, *tensors) if tensors else torch.from_numpy(simulations.y)
         y = y.to(device)
         return y if (designs.times[0] == times).all() else y[:, np.argsort(order)]
+
+    def simulate_like(
+        self,
+        data: Data,
+        *,
+        params: Mapping[str, object] | Names | None = None,
+        seed: int | None = None,
+        rtol: float = 1e-6,
+    ) -> Data:
+        """The `data` with simulated values, for the same individuals, times, doses and covariates.
+
+        A value that is missing stays so. `params` and `rtol` are as for `simulate`.
+        """
+        if not isinstance(data, Data):
+            raise ValueError(f"`data` must be an md.Data, not {type(data).__name__}.")
+        values = self.space.gather(as_dict(params))
+        theta, rng = self.space.flatten(values), np.random.default_rng(seed)
+        study = Study(self, data, theta, np.zeros(len(theta), bool), _device_of(values))
+        return data.with_values(study.simulate_values(theta, Options(check_rtol(rtol)), rng)[0])
 
     def _to_differentiate(self, values: list[object]) -> tuple[np.ndarray, list[torch.Tensor]]:
         """The entries of theta that autograd follows, and their tensors."""
@@ -144,12 +168,10 @@ def _device_of(values: list[object]) -> torch.device:
     return next((device for device in devices if device != CPU), CPU)
 
 
-def read_covariates(
-    covariates: Mapping[str, object], n: int | None
-) -> tuple[CovariateLayout, np.ndarray]:
-    """Their layout, and one row of values for everybody or for each individual."""
+def read_designs(covariates: Mapping[str, object], n: int | None, times: np.ndarray) -> Designs:
+    """One design, with one row of `covariates` for everybody or for each individual."""
     if not covariates:
-        return CovariateLayout(), np.empty((1, 0))
+        return Designs(CovariateLayout(), np.empty((1, 1, 0)), times[None])
     columns = []
     for name, value in covariates.items():
         array = as_array(value, f"Covariate {name!r}")
@@ -160,11 +182,25 @@ def read_covariates(
         if name != "doses" and n and array.shape not in ((), (n,)):
             raise ValueError(f"Covariate {name!r} needs 1 or {n} values, not shape {array.shape}.")
         columns += [] if name == "doses" else [array]
-    doses = as_array(covariates.get("doses", []), "doses")
-    if doses.size and doses.shape[1:] != (2,):
-        raise ValueError(f"doses must be a list of (time, amount), not {covariates['doses']}.")
+    doses = _read_doses(covariates.get("doses", []))
     names = tuple(name for name in covariates if name != "doses")
     layout = CovariateLayout(names, len(doses) if "doses" in covariates else None)
-    if not layout.size:
-        return layout, np.empty((1, 0))
-    return layout, np.column_stack(np.broadcast_arrays(*columns, *doses.ravel()))
+    rows = np.column_stack(np.broadcast_arrays(*columns)) if columns else np.empty((1, 0))
+    pairs = np.tile(doses[:, : Dose.CMT].ravel(), (len(rows), 1))
+    known = np.hstack([rows, pairs])[None]
+    return Designs(layout.with_kinds_of(doses), known, times[None], doses=doses[None])
+
+
+def _read_doses(listed: Any) -> np.ndarray:
+    """As a table with the columns `Dose`."""
+    given = as_array(listed, "doses")
+    given = given if given.size else np.empty((0, 2))
+    if given.ndim != 2 or not 2 <= given.shape[1] <= 4:
+        raise ValueError(f"doses must be a list of (time, amount), not {listed}.")
+    doses = np.hstack([given, np.tile(PLAIN_DOSE[given.shape[1] :], (len(given), 1))])
+    cmt, rate = doses[:, Dose.CMT], given[:, Dose.RATE :]
+    if not ((cmt >= 1) & (cmt % 1 == 0)).all() or ((rate < 0) & (rate != MODELLED)).any():
+        raise ValueError(
+            f"In doses, CMT counts from 1, and RATE is -2 or at least 0, not {listed}."
+        )
+    return doses

@@ -64,12 +64,12 @@ class Simulator(Population):
         sample_size: int,
         dt: float | None = None,
     ) -> engine.Simulator:
-        if clash := self.space.declared.keys() & set(designs.layout.covariates):
+        layout = designs.layout
+        if clash := self.space.declared.keys() & set(layout.covariates):
             raise ValueError(f"{clash.pop()!r} is both a parameter and a covariate.")
-        call, describe = (
-            partial(self._call, designs.layout),
-            partial(self._describe, designs.layout),
-        )
+        if what := "a covariate that changes" if layout.changing else layout.beyond_pairs():
+            raise ValueError(f"The data have {what}, which only an md.Model can take.")
+        call, describe = partial(self._call, layout), partial(self._describe, layout)
         return BlackBox.probed(call, describe, designs, theta)
 
     def with_noise(self, noise: Noise, params: Mapping[str, object]) -> Simulator:

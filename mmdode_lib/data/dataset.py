@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 lazy import pandas as pd
 
+from ..engine import PLAIN_DOSE, Dose
 from ..errors import as_array, one_of, unknown, whole_number
 from .options import Reading, Source, listed
 
@@ -24,26 +25,31 @@ class Rows(NamedTuple):
     outputs: Sequence[str] | None
     covariate_values: Mapping[str, np.ndarray]  # one value for each individual
     dose: str | None = None
-    amounts: np.ndarray | None = None  # (rows,), 0 where there is no dose
-    before: np.ndarray | None = None  # (rows,), as in `Data`
+    doses: np.ndarray | None = None  # this and the next two as in `Data`
+    changes: np.ndarray | None = None
+    before: np.ndarray | None = None
+    is_event: np.ndarray | None = None  # (rows,): whether it holds a dose, a reset or a change
     commented: int = 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Data:
-    """What was measured of each individual. Build it with one of the four constructors.
+    """What was measured of each individual. Build it with one of the five constructors.
 
     ``len(data)`` counts individuals. `dropped` counts the rows that held no measurement or were
     `commented` out.
     """
 
     ids: np.ndarray  # (individuals,), ascending
-    covariate_values: np.ndarray  # (individuals, covariates)
+    covariate_values: np.ndarray  # (individuals, covariates): the first, if they change
     owner: np.ndarray  # (rows,): the individual of each row; rows ascend by owner, then time
     time: np.ndarray  # (rows,)
     values: np.ndarray  # (rows, outputs), NaN where missing
     before: np.ndarray  # (rows,): true for a sample that precedes a dose of the very same time
-    doses: np.ndarray  # (doses, 3): owner, time and amount, ascending
+    doses: np.ndarray  # (doses, owner and then `Dose`), ascending
+    # (changes, 3 + covariates), ascending: owner, time, 1 if its row is a dose's or below that, and
+    # all covariates from then on
+    changes: np.ndarray
     outputs: tuple[str, ...]
     covariates: tuple[str, ...] = ()
     dose: str | None = None
@@ -146,10 +152,33 @@ class Data:
         reading : `sep`, `decimal`, `thousands`, `encoding`, `sheet`, `skiprows` or `na_values`.
         """
         from .long import Columns, read_long
+        from .table import Table
 
         options, unit = Reading.of(reading, cls.long), _checked_unit(time_unit)
         names = Columns([time], *map(listed, (values, id, covariates, dose, output, ignore)))
-        return cls._tidy(read_long(table, names, unit, options))
+        return cls._tidy(read_long(Table(table, sum(names, []), options), names, unit))
+
+    @classmethod
+    def nonmem(
+        cls,
+        table: Source,
+        covariates: str | Sequence[str] = (),
+        *,
+        values: str | Sequence[str] = "DV",
+        time_unit: str | None = None,
+        ignore: str | Sequence[str] = (),
+        **reading: object,
+    ) -> Data:
+        """Event records, as NONMEM and nlmixr2 take them.
+
+        It reads ID, TIME, DV, AMT, EVID, MDV, CMT, RATE, ADDL, II, SS and DVID, in any letter case.
+        A model takes their doses through its `dosing`. The options are as for `long`.
+        """
+        from .nonmem import read_nonmem
+
+        options, unit = Reading.of(reading, cls.nonmem), _checked_unit(time_unit)
+        names = listed(values), listed(covariates), listed(ignore)
+        return cls._tidy(read_nonmem(table, *names, unit, options))
 
     @classmethod
     def wide(
@@ -199,10 +228,8 @@ class Data:
     @classmethod
     def _tidy(cls, given: Rows) -> Data:
         """Put rows in an order that does not depend on the one in which they came."""
-        ids, owner, time, values, outputs, covariate_values, dose, amounts, before, commented = (
-            given
-        )
-        before = np.zeros(len(time), bool) if before is None else before
+        ids, owner, time, values, outputs, covariate_values, dose, *_, commented = given
+        before = np.zeros(len(time), bool) if given.before is None else given.before
         width = values.shape[1]
         if outputs is None:
             outputs = ["y"] if width == 1 else [f"y{i + 1}" for i in range(width)]
@@ -220,13 +247,11 @@ class Data:
         measured = ~np.isnan(values).all(1)
         if not measured.any():
             raise ValueError("The data hold no measurement: every value is missing.")
-        doses, idle = np.empty((0, 3)), ~measured
-        if owner is not None and amounts is not None:
-            doses, idle = (
-                np.column_stack([owner, time, amounts])[amounts != 0],
-                idle & (amounts == 0),
-            )
-            doses = doses[np.lexsort(doses.T[::-1])]
+        idle = ~measured if given.is_event is None else ~(measured | given.is_event)
+        doses = np.empty((0, 1 + len(Dose))) if given.doses is None else given.doses
+        who, when = doses.T[:2]
+        doses = doses[np.lexsort([*doses.T[:1:-1], -doses[:, 1 + Dose.RESET], when, who])]
+        changes = np.empty((0, 3 + table.shape[1])) if given.changes is None else given.changes
         rows = np.flatnonzero(measured)
         if ids is None or owner is None:
             rows = rows[np.lexsort([*values[rows].T[::-1], time[rows], *table[rows].T[::-1]])]
@@ -245,7 +270,8 @@ class Data:
             time[rows] + 0.0,
             values[rows],
             before[rows],
-            doses,
+            doses + 0.0,
+            changes + 0.0,
             tuple(outputs),
             tuple(covariate_values),
             dose,
@@ -258,8 +284,9 @@ class Data:
         """The part where the mask `rows` is true."""
         present = np.bincount(self.owner[rows], minlength=len(self)) > 0
         number = np.cumsum(present) - 1
-        doses = self.doses[present[self.doses[:, 0].astype(int)]]
-        doses[:, 0] = number[doses[:, 0].astype(int)]
+        doses, changes = (t[present[t[:, 0].astype(int)]] for t in (self.doses, self.changes))
+        for table in doses, changes:
+            table[:, 0] = number[table[:, 0].astype(int)]
         return replace(
             self,
             ids=self.ids[present],
@@ -269,7 +296,20 @@ class Data:
             values=self.values[rows],
             before=self.before[rows],
             doses=doses,
+            changes=changes,
         )
+
+    @property
+    def changing(self) -> list[int]:
+        """The places of the covariates that change within some individual."""
+        first = self.covariate_values[self.changes[:, 0].astype(int)]
+        return np.flatnonzero((self.changes[:, 3:] != first).any(0)).tolist()
+
+    def with_values(self, values: np.ndarray) -> Data:
+        """With these in place of the values that are not missing, row by row."""
+        found = self.values.copy()
+        found[np.isfinite(found)] = values
+        return replace(self, values=found)
 
     def first_values(self) -> np.ndarray:
         """Where each individual's values begin, among all that are not missing, row by row."""
@@ -293,11 +333,20 @@ class Data:
         if not self.before.any():
             return self
         hair = _HAIR * (abs(self.time).max() or 1.0)
-        samples, doses = self.owner + 1j * self.time, self.doses[:, 0] + 1j * self.doses[:, 1]
-        later_doses = self.doses.copy()
-        later_doses[np.isin(doses, samples[self.before]), 1] += hair
-        time = self.time + hair * (np.isin(samples, samples[self.before]) & ~self.before)
-        return replace(self, time=time, doses=later_doses, before=np.zeros(len(time), bool))
+        samples = self.owner + 1j * self.time
+        troughs, doses, changes = samples[self.before], self.doses.copy(), self.changes.copy()
+        for table, is_late in (doses, 1), (changes, changes[:, 2]):
+            table[:, 1] += hair * is_late * np.isin(table[:, 0] + 1j * table[:, 1], troughs)
+        time = self.time + hair * (np.isin(samples, troughs) & ~self.before)
+        return replace(
+            self, time=time, doses=doses, changes=changes, before=np.zeros(len(time), bool)
+        )
+
+    def from_start(self, t0: float) -> Data:
+        """With a covariate that changed before `t0` changing then."""
+        changes = self.changes.copy()
+        changes[:, 1] = changes[:, 1].clip(t0)
+        return replace(self, changes=changes)
 
     def select(
         self,
@@ -338,18 +387,32 @@ class Data:
         return self.keep(chosen), self.keep(~chosen)
 
     def to_frame(self) -> pd.DataFrame:
-        """The tidy table: individual, time, outputs and covariates. A dose has a row of its own."""
-        count = len(self.doses)
-        owner = np.concatenate([self.doses[:, 0].astype(int), self.owner])
-        time = np.concatenate([self.doses[:, 1], self.time])
-        values = np.vstack([np.full((count, len(self.outputs)), np.nan), self.values])
+        """The tidy table: individual, time, outputs and covariates. A dose has a row of its own.
+
+        So has a change of covariates between other rows. Doses have the columns CMT, RATE, PERIOD
+        (that of a steady state) and RESET only where these tell something.
+        """
+        samples = np.column_stack([self.owner, self.time, np.where(self.before, 0, 2)])
+        doses = np.column_stack([self.doses[:, :2], np.ones(len(self.doses))])
+        keys = np.vstack([samples, doses, self.changes[:, :3] - [0, 0, 0.5]])
+        owner, time = keys[:, 0].astype(int), keys[:, 1]
+        given, first = np.arange(len(keys)) - len(samples), len(samples) + len(doses)
+        values, known = (
+            np.full((len(keys), len(self.outputs)), np.nan),
+            self.covariate_values[owner],
+        )
+        values[: len(samples)], known[first:] = self.values, self.changes[:, 3:]
         columns = {"individual": self.ids[owner], "time": time}
         columns |= zip(self.outputs, values.T, strict=True)
-        columns |= zip(self.covariates, self.covariate_values[owner].T, strict=True)
-        if self.dose:
-            columns[self.dose] = np.concatenate([self.doses[:, 2], np.full(len(self.time), np.nan)])
-        turn = np.concatenate([np.ones(count), np.where(self.before, 0, 2)])
-        return pd.DataFrame(columns).take(np.lexsort([turn, time, owner])).reset_index(drop=True)
+        columns |= zip(self.covariates, known.T, strict=True)
+        frame = pd.DataFrame(columns)
+        for column in list(Dose)[Dose.AMOUNT :] if self.dose else ():
+            cells = pd.Series(self.doses[:, 1 + column], range(len(samples), first))
+            if column == Dose.AMOUNT or (cells != PLAIN_DOSE[column]).any():
+                frame[self.dose if column == Dose.AMOUNT else column.name] = cells
+        order = np.lexsort(keys.T[::-1])
+        frame = frame.take(order).reset_index(drop=True)
+        return _carried_forward(frame, self.covariates, given[order] >= len(doses))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -361,11 +424,25 @@ class Data:
             f"{int(np.isfinite(self.values).sum()):,} measurements of {names}",
             f"{len(np.unique(self.time)):,} times from {self.time.min():g} to {self.time.max():g}",
             f"covariates {', '.join(self.covariates)}" if self.covariates else "",
-            f"{len(self.doses):,} doses" if self.dose else "",
+            f"{np.count_nonzero(self.doses[:, 1 + Dose.AMOUNT]):,} doses" if self.dose else "",
             f"{empty:,} empty rows dropped" if (empty := self.dropped - self.commented) else "",
             f"{self.commented:,} commented rows dropped" if self.commented else "",
         ]
         return f"Data({', '.join(filter(None, parts))})"
+
+
+def _carried_forward(
+    frame: pd.DataFrame, names: Sequence[str], is_change: np.ndarray
+) -> pd.DataFrame:
+    """With the values of each row that `is_change` in the later ones, and without it if they say all."""
+    if not is_change.any():
+        return frame
+    covariates = frame[list(names)]
+    changed = covariates[is_change].reindex(frame.index).groupby(frame.individual).ffill()
+    frame[list(names)] = changed.fillna(covariates)
+    return frame[~(is_change & frame.duplicated(["individual", "time"], keep=False))].reset_index(
+        drop=True
+    )
 
 
 def _checked_unit(unit: str | None) -> str | None:

@@ -92,7 +92,7 @@ def _read_text(text: str, names: Sequence[object], reading: Reading) -> Grid:
     skip = reading.skiprows + _header_row(lines[reading.skiprows :], names)
     header, body = lines[skip], "\n".join(lines[skip + 1 :])
     sep = reading.sep or _separator(header)
-    titles = _fields(header := header.removeprefix("# "), sep)
+    titles = _fields(header := re.sub("^[#@] ", "", header), sep)
     body = _shorten_comments(body, plain(titles[0]) == "c" and "c" not in map(plain, names))
     if _has_row_names(body, titles, sep):
         header = '""' + (" " if sep == _SPACES else sep) + header

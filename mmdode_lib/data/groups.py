@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..engine import CovariateLayout, Designs, Dose
 from .dataset import Data
 
 # A group gets a `fraction` of the n simulations: a power of two, which grows with its size.
@@ -30,11 +31,12 @@ _SEARCH_GROUPS, _SEARCH_ROWS, _SEARCH_TOTAL = 128, (16, 256), 1024  # what `thin
 class DesignSet(NamedTuple):
     """Designs that are solved in one batch, each for `fraction` · n individuals."""
 
-    doses: int | None  # how many each has; None if the data have no doses
-    covariates: np.ndarray  # (designs, 1, covariates and then each dose's time and amount)
-    times: np.ndarray  # (designs, times), padded with the last
-    lengths: np.ndarray  # (designs,): how many times are not padding
+    designs: Designs  # their times are padded with the last
     fraction: float
+
+    @property
+    def times(self) -> np.ndarray:
+        return self.designs.times
 
 
 class PaddedGroups(NamedTuple):
@@ -92,9 +94,11 @@ def conditions(data: Data) -> np.ndarray:
     key = np.zeros(len(data), np.uint64)
     for column in data.covariate_values.T:
         key = _hash(key + column.view(np.uint64))
-    owner, time, amount = data.doses.T
-    of_doses = _hash(_hash(time.view(np.uint64)) + amount.view(np.uint64))
-    np.add.at(key, owner.astype(int), of_doses)
+    for table in data.doses, data.changes:
+        of_rows = np.zeros(len(table), np.uint64)
+        for column in table.T[1:]:
+            of_rows = _hash(of_rows + column.view(np.uint64))
+        np.add.at(key, table[:, 0].astype(int), of_rows)
     return _numbered(key)[0]
 
 
@@ -110,6 +114,26 @@ def arrange(data: Data) -> tuple[list[DesignSet], list[PaddedGroups]]:
         where = set_of[chosen[0]], groups.fraction[chosen[0]], design_of[chosen], offset[chosen]
         padded.append(PaddedGroups(*where, *_pad(chosen, groups, designs, measurements)))
     return sets, padded
+
+
+def own_simulations(
+    sets: list[DesignSet], padded: list[PaddedGroups]
+) -> tuple[list[np.ndarray], list[int]]:
+    """For each row, a simulation of its design that no other has; and how many each set then needs."""
+    taken, picks = [np.zeros(len(each.times), int) for each in sets], []
+    for groups in padded:
+        first, count = np.empty(len(groups.rows), int), groups.rows.shape[1]
+        for g, design in enumerate(groups.design):
+            first[g] = taken[groups.design_set][design]
+            taken[groups.design_set][design] += count
+        picks.append(first[:, None] + np.arange(count))
+    return picks, [int(counts.max()) for counts in taken]
+
+
+def value_places(groups: PaddedGroups, first_values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(groups, rows, columns): each one's place among the data's values, and if it is no padding."""
+    places = first_values[groups.members][..., None] + groups.real.cumsum(1)[:, None] - 1
+    return places, (groups.counts > 0)[..., None] & groups.real[:, None]
 
 
 def thinned(data: Data, padded: list[PaddedGroups], rng: np.random.Generator) -> Data:
@@ -187,20 +211,32 @@ def _design_sets(
     """The sets of similar designs; and for each design, its set and its place in that."""
     fraction = _power_of_two(np.bincount(designs.of_group, groups.fraction))
     fraction = fraction.clip(max=_MOST_FRACTION)
-    doses = np.bincount(data.doses[:, 0].astype(int), minlength=len(data))
-    first_dose, first_time = _starts(doses), _starts(designs.length)
-    person = groups.leader[designs.first_group]
+    doses, changes = (
+        np.bincount(t[:, 0].astype(int), minlength=len(data)) for t in (data.doses, data.changes)
+    )
+    first_dose, first_change, first_time = map(_starts, (doses, changes, designs.length))
+    changing, person = data.changing, groups.leader[designs.first_group]
+    layout = CovariateLayout(data.covariates, None, tuple(data.covariates[i] for i in changing))
+    layout = layout.with_kinds_of(data.doses[:, 1:])
     sets: list[DesignSet] = []
     set_of_design, place = np.empty((2, len(person)), int)
     for chosen in _alike(doses[person], fraction, _power_of_two(designs.length)):
         who = person[chosen]
         own_doses = data.doses[_ranges(first_dose[who], doses[who])[0], 1:]
-        covariates = np.hstack([data.covariate_values[who], own_doses.reshape(len(who), -1)])
-        times = designs.times[_ranges(first_time[chosen], designs.length[chosen])[0]]
+        pairs = own_doses[..., : Dose.CMT].reshape(len(who), -1)
+        rows, is_real = _ranges(first_change[who], changes[who])
+        own_changes = data.changes[rows][..., [1, *(3 + i for i in changing)]]
+        own_changes[~is_real, 0] = np.inf
+        found = Designs(
+            layout._replace(doses=own_doses.shape[1] if data.dose else None),
+            np.hstack([data.covariate_values[who], pairs])[:, None],
+            designs.times[_ranges(first_time[chosen], designs.length[chosen])[0]],
+            designs.length[chosen],
+            own_doses,
+            own_changes,
+        )
         set_of_design[chosen], place[chosen] = len(sets), np.arange(len(chosen))
-        count = own_doses.shape[1] if data.dose else None
-        lengths, share = designs.length[chosen], fraction[chosen[0]]
-        sets.append(DesignSet(count, covariates[:, None], times, lengths, share))
+        sets.append(DesignSet(found, fraction[chosen[0]]))
     return sets, set_of_design, place
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from .covariates import read_covariates
 from .dataset import Rows
 from .ids import labels, read_ids
 from .marks import Marks
 from .numerals import read_numbers
-from .options import Reading, Source
 from .table import Table
 from .times import Times, read_times
 
@@ -27,25 +27,25 @@ class Columns(NamedTuple):
     ignore: list
 
 
-def read_long(source: Source, names: Columns, unit: str | None, reading: Reading) -> Rows:
+def read_long(table: Table, names: Columns, unit: str | None, kind: type[Marks] = Marks) -> Rows:
     if not names.values or (names.dose and not names.id):
         raise ValueError("Name at least one column of `values`, and an `id` if there is a `dose`.")
     if names.output and len(names.values) > 1:
         raise ValueError("With `output`, one column holds all `values`.")
-    table = Table(source, sum(names, []), reading)
     at = Columns(*([table.find(name) for name in part] for part in names))
     named = set(sum(at, []))
     table.drop_units([*at.time, *at.values, *at.dose, *at.covariates])
     _drop_blank_rows(table, [*at.id, *at.time, *at.values, *at.dose, *at.covariates])
 
-    marks = Marks(table, named)
+    marks = kind(table, named)
     table.blank(at.values, marks.unmeasured())
     time, values, amounts, covariate_values, clock = _read_columns(table, at, unit)
     dosed = marks.dose_rows() if amounts is None else marks.doses(at.dose[0], amounts)
     values[marks.placeholders(values, dosed)] = np.nan
     measured = ~np.isnan(values).all(1)
     marks.refuse_unsupported(dosed, measured)
-    used = measured | dosed if at.dose else measured
+    is_event = (dosed | marks.resets()) & bool(at.dose)
+    used = measured | is_event
     table.refuse(at.time[0], used & np.isnan(time), "gives no time for this row.")
 
     ids, owner = _read_owners(table, at.id)
@@ -53,28 +53,25 @@ def read_long(source: Source, names: Columns, unit: str | None, reading: Reading
         time = _from_first_row(table, at.time[0], clock, unit, owner, marks)
     elif owner is not None and dosed.any() and not (time >= 24).any():  # hours of the day, perhaps
         marks.refuse_separate_dates(owner)
+    rows = Rows(ids, owner, time, values, names.values, {}, commented=table.commented)
     if owner is not None:
-        marks.refuse_restarts(owner, time)
-    time = np.nan_to_num(time)
-    rows = Rows(
-        ids,
-        owner,
-        time,
-        values,
-        names.values,
-        dict(
-            zip(
-                names.covariates,
-                _read_covariates(table, at.covariates, covariate_values, owner, used),
-                strict=True,
-            )
-        ),
-        commented=table.commented,
-    )
-    if amounts is not None and owner is not None:
-        before = _before_doses(table, at.time[0], _occasions(owner, time), measured, dosed)
-        rows = rows._replace(dose=names.dose[0], amounts=np.where(dosed, amounts, 0), before=before)
-    return _sort_outputs(table, at.output, rows, measured, marks)
+        time, is_late = marks.timeline(at.time[0], owner, time), np.zeros(len(time), bool)
+        known_time = np.nan_to_num(time)
+        if amounts is not None:
+            occasion = _occasions(owner, known_time)
+            before, is_late = _around_doses(table, at.time[0], occasion, measured, is_event)
+            doses = marks.dose_table(owner, known_time, np.where(dosed, amounts, 0))
+            rows = rows._replace(dose=names.dose[0], doses=doses, before=before)
+        covariate_values, changes, is_change = read_covariates(
+            table, at.covariates, covariate_values, owner, time, is_late
+        )
+        rows = rows._replace(changes=changes, is_event=is_event | is_change)
+    for column, cells in zip(at.covariates, covariate_values.T, strict=True):
+        is_unknown = np.isnan(cells if owner is None else cells[owner])
+        table.refuse(column, used & is_unknown, "leaves this covariate unknown.")
+    covariates = dict(zip(names.covariates, covariate_values.T, strict=True))
+    rows = rows._replace(time=np.nan_to_num(time), covariate_values=covariates)
+    return _sort_outputs(table, marks.output_columns(at.output, measured), rows, measured, marks)
 
 
 def _drop_blank_rows(table: Table, columns: list[int]) -> None:
@@ -125,29 +122,6 @@ def _from_first_row(
     return (clock.values - earliest).round(9)  # so that equal schedules stay equal
 
 
-def _read_covariates(
-    table: Table,
-    columns: list[int],
-    covariate_values: np.ndarray,
-    owner: np.ndarray | None,
-    used: np.ndarray,
-) -> list[np.ndarray]:
-    """Each covariate for each individual. It may be written in only one of their rows."""
-    found = []
-    for column, cells in zip(columns, covariate_values.T, strict=True):
-        found.append(cells if owner is None else pd.Series(cells).groupby(owner).first().to_numpy())
-        if owner is not None:
-            table.refuse(
-                column,
-                ~np.isnan(cells) & (cells != found[-1][owner]),
-                "differs from an earlier row of the same individual. A covariate is constant; "
-                "model a change with `jumps`.",
-            )
-            cells = found[-1][owner]
-        table.refuse(column, used & np.isnan(cells), "leaves this covariate unknown.")
-    return found
-
-
 def _occasions(*keys: np.ndarray) -> np.ndarray:
     """A number for each row, the same where all `keys` are."""
     codes = np.zeros(len(keys[0]), np.int64)
@@ -157,10 +131,10 @@ def _occasions(*keys: np.ndarray) -> np.ndarray:
     return codes
 
 
-def _before_doses(
+def _around_doses(
     table: Table, column: int, occasion: np.ndarray, measured: np.ndarray, dosed: np.ndarray
-) -> np.ndarray:
-    """The samples whose row stands above that of a dose at the same time: they are troughs."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """The troughs, whose row stands above that of a dose of the same time; and the rows from it on."""
     row = np.arange(len(occasion))
     of_doses = pd.Series(row).where(dosed).groupby(occasion)
     first, last = (of_doses.transform(which).to_numpy() for which in ("min", "max"))
@@ -168,7 +142,7 @@ def _before_doses(
     table.refuse(
         column, between, "is a sample between two doses of that time. Give one another time."
     )
-    return measured & (row < first)
+    return measured & (row < first), row >= first
 
 
 def _sort_outputs(
@@ -202,10 +176,10 @@ def _join_outputs(
     values = np.full(rows.values.shape, np.nan)
     values[home, output[taken]] = value
     kept = ~measured | ~np.isnan(values).all(1)
-    if rows.amounts is not None:
-        kept |= rows.amounts != 0
+    if rows.is_event is not None:
+        kept |= rows.is_event
     rows = rows._replace(values=values)
     per_row = {
-        name: getattr(rows, name) for name in ("owner", "time", "values", "amounts", "before")
+        name: getattr(rows, name) for name in ("owner", "time", "values", "is_event", "before")
     }
     return rows._replace(**{name: part[kept] for name, part in per_row.items() if part is not None})

@@ -10,15 +10,18 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import pandas as pd
 
+from ..engine import PLAIN_DOSE, Dose
 from .files import plain
 from .numerals import is_number, read_numbers
 from .table import Table
 
 _OF_DOSES = {
-    "addl": "asks for more doses. Write one row for each",
-    "ii": "gives the interval of repeated doses. Write one row for each",
-    "ss": "asks for a steady state. Write out the doses that lead to it",
-    **dict.fromkeys(("rate", "dur", "tinf"), "makes the dose an infusion. Model that in `jumps`"),
+    "addl": "asks for more doses, which Data.nonmem reads",
+    "ii": "gives the interval of repeated doses, which Data.nonmem reads",
+    "ss": "asks for a steady state, which Data.nonmem reads",
+    **dict.fromkeys(
+        ("rate", "dur", "tinf"), "makes the dose an infusion. Data.nonmem reads that as its RATE"
+    ),
 }
 _OF_MEASUREMENTS = {
     **dict.fromkeys(
@@ -73,18 +76,34 @@ def _mark(title: object) -> str:
 class Marks:
     """The marks among the columns of `table` that are not `named`."""
 
+    _EVIDS: tuple[tuple[int, ...], str] = (
+        (0, 1, 2),
+        "0 (measurement), 1 (dose) and 2 (neither), or in Data.nonmem also 3 and 4",
+    )
+    _OBEYED: tuple[str, ...] = ()  # of those that would be refused
+
     def __init__(self, table: Table, named: Collection[int]) -> None:
         self._table = table
         self._unnamed = [column for column in range(len(table.header)) if column not in named]
         self._evid, self._mdv = self._numbers("evid"), self._numbers("mdv")
-        self._check_codes(
-            "evid", self._evid, (0, 1, 2), "0 (measurement), 1 (dose) and 2 (neither)"
-        )
+        self._check_codes("evid", self._evid, *self._EVIDS)
         self._check_codes("mdv", self._mdv, (0, 1), "0 (measurement) and 1 (none)")
 
     def unmeasured(self) -> np.ndarray:
-        """The rows whose value is no measurement: those with MDV = 1, or EVID = 1 or 2."""
+        """The rows whose value is no measurement: those with MDV = 1, or an EVID above 0."""
         return (self._mdv == 1) | (self._evid > 0)
+
+    def resets(self) -> np.ndarray:
+        return np.zeros(len(self._evid), bool)
+
+    def dose_table(self, owner: np.ndarray, time: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+        """As `Data.doses`, but in any order. `amounts` is 0 in a row without a dose."""
+        given = np.column_stack([owner, time, amounts])[amounts != 0]
+        return np.hstack([given, np.tile(PLAIN_DOSE[Dose.CMT :], (len(given), 1))])
+
+    def output_columns(self, named: list[int], measured: np.ndarray) -> list[int]:
+        """The one that says what each row measured, if there is one."""
+        return named
 
     def dose_rows(self) -> np.ndarray:
         """For a table whose doses the user has not asked for."""
@@ -92,11 +111,10 @@ class Marks:
 
     def doses(self, column: int, amounts: np.ndarray) -> np.ndarray:
         """The rows that give a dose, of the `amounts` in that `column`."""
-        self._table.refuse(
-            column, (self._evid == 1) & np.isnan(amounts), "gives no dose for EVID 1."
-        )
+        is_empty = np.isin(self._evid, (1, 4)) & np.isnan(amounts)
+        self._table.refuse(column, is_empty, "gives no dose for EVID 1 or 4.")
         given = np.nan_to_num(amounts) != 0
-        denied = given & np.isin(self._evid, (0, 2))
+        denied = given & np.isin(self._evid, (0, 2, 3))
         if not given.all() or denied.all():  # or else each row repeats its individual's dose
             self._table.refuse(column, denied, "is a dose, but the row's EVID is not 1.")
         return given & ~denied
@@ -109,11 +127,11 @@ class Marks:
     def refuse_unsupported(self, dosed: np.ndarray, measured: np.ndarray) -> None:
         for meanings, rows in (_OF_DOSES, dosed), (_OF_MEASUREMENTS, measured):
             for name, meaning in meanings.items():
-                for column in self._find(name):
+                for column in () if name in self._OBEYED else self._find(name):
                     is_set = ~self._table.text(column).str.fullmatch(_UNSET).to_numpy(bool)
                     self._refuse(column, rows & is_set, meaning)
-        for column in self._find(*_ROUTES):
-            cause = "sends this dose elsewhere than the first, but `p.doses` has no route"
+        for column in self._find(*set(_ROUTES) - set(self._OBEYED)):
+            cause = "sends this dose elsewhere than the first. Data.nonmem reads routes as its CMT"
             self._refuse(column, self._unlike_first(column, dosed), cause)
 
     def refuse_pooled_outputs(self, measured: np.ndarray) -> None:
@@ -147,16 +165,17 @@ class Marks:
             cause = "is another day than an earlier row's. Put date and time in one column"
             self._refuse(column, (text != "") & (text != first), cause)
 
-    def refuse_restarts(self, owner: np.ndarray, time: np.ndarray) -> None:
-        """Occasions whose clocks each start again would be laid on top of each other."""
-        for column in self._find("occ", "period"):
-            text = self._table.text(column)
+    def timeline(self, column: int, owner: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """The `time` of that `column`. Occasions whose clocks start again would lie on each other."""
+        for occasions in self._find("occ", "period"):
+            text = self._table.text(occasions)
             of_occasion = pd.Series(time).groupby([owner, text.where(text != "")])
             spans = of_occasion.agg(["min", "max"]).sort_values("min")
             overlaps = spans["min"] < spans["max"].groupby(level=0).shift()
             rows = pd.MultiIndex.from_arrays([owner, text]).isin(spans.index[overlaps])
             cause = "is an occasion whose times overlap another's. Add this column to `id`"
-            self._refuse(column, rows, cause)
+            self._refuse(occasions, rows, cause)
+        return time
 
     def _find(self, *names: str) -> Iterator[int]:
         return (column for column in self._unnamed if _mark(self._table.header[column]) in names)

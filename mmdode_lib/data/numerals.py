@@ -55,7 +55,11 @@ def _parse(table: Table, column: int, text: pd.Series, is_covariate: bool) -> np
         if CENSORED.match(cell):
             cause = "is censored. Put the limit there, and torch.clamp at it in `observe`."
         elif is_covariate:
-            cause = "is text. Give each category a column of 0 and 1, as pandas.get_dummies does."
+            name = table.header[column]
+            cause = (
+                "is text. In a DataFrame, give each category but the first a column of 0 and 1, and "
+                f"name those as covariates: pd.get_dummies(table, columns=[{name!r}], drop_first=True)"
+            )
         else:
             cause = "is not a number." + about_sep([cell])
         table.refuse(column, bad, cause)

@@ -6,10 +6,15 @@ The rest of the library uses only the names below, and nothing here imports from
 
 from .black_box import BlackBox
 from .interface import (
+    BOLUS,
+    MODELLED,
+    PLAIN_DOSE,
     TIGHTEST,
+    UNSTATED,
     Batch,
     CovariateLayout,
     Designs,
+    Dose,
     Normals,
     Options,
     Pullback,
@@ -24,13 +29,18 @@ from .special import count_quantile, gamma_quantile
 from .torch_state import CPU, float64_device
 
 __all__ = [
+    "BOLUS",
     "CPU",
+    "MODELLED",
+    "PLAIN_DOSE",
     "TIGHTEST",
+    "UNSTATED",
     "ZERO_DISTANCE",
     "Batch",
     "BlackBox",
     "CovariateLayout",
     "Designs",
+    "Dose",
     "Normals",
     "Options",
     "Pullback",

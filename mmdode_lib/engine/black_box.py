@@ -67,6 +67,13 @@ class BlackBox(NamedTuple):
         return dict.fromkeys(range(self.size), "a function of which only its outcomes are known")
 
     @property
+    def drawn_once(self) -> int:
+        return 0  # that we know of
+
+    def effects(self, theta: np.ndarray, batch: Batch) -> dict[str, np.ndarray]:
+        return {}
+
+    @property
     def adjoint_cost(self) -> int:
         return self.size
 
@@ -84,7 +91,7 @@ class BlackBox(NamedTuple):
         known = np.broadcast_to(self.designs.covariates, (count, n, self.designs.layout.size))
         seeds = normals(count, n, _SEED_NUMBERS).reshape(count * n, 1, -1)
         inputs, nothing = known.reshape(count * n, 1, known.shape[2]), np.empty((count * n, 0, 0))
-        return Batch(inputs, times, np.ones(times.shape, int), seeds, nothing)
+        return Batch(inputs, times, np.ones(times.shape, int), seeds, nothing, nothing)
 
     def jvp(
         self, theta: np.ndarray, batch: Batch, directions: np.ndarray, options: Options

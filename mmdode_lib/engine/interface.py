@@ -6,6 +6,7 @@ Here `theta` is always the flat vector of all parameters on their natural scale.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -18,11 +19,50 @@ TIGHTEST = 1e-12  # a tighter rtol only fights rounding
 _CHECKING_STEPS = 53  # a prime, so that they end between the usual times of observations
 
 
+# A dose's RATE, unless it is above 0: all at once; over the route's duration; or that if there is one.
+BOLUS, MODELLED, UNSTATED = 0.0, -2.0, -3.0
+
+
+class Dose(IntEnum):
+    """The columns of a table of doses. A reset without a dose has the AMOUNT 0."""
+
+    TIME = 0
+    AMOUNT = 1
+    CMT = 2  # the route, from 1
+    RATE = 3
+    PERIOD = 4  # above 0 if the same dose has been given this often, up to a steady state
+    RESET = 5  # 1 if the states first return to their initial values, as they do for a PERIOD
+
+
+PLAIN_DOSE = 0.0, 0.0, 1.0, UNSTATED, 0.0, 0.0  # one of which only time and amount will be told
+
+
 class CovariateLayout(NamedTuple):
-    """A row of what is known of an individual: `covariates`, then `doses` (time, amount) pairs."""
+    """A row of what is known of an individual: `covariates`, then `doses` (time, amount) pairs.
+
+    The other fields say which kinds of event the model must be compiled for.
+    """
 
     covariates: tuple[str, ...] = ()
     doses: int | None = None
+    changing: tuple[str, ...] = ()  # covariates
+    ways: tuple[tuple[int, float], ...] = ()  # each CMT with each RATE, or with 1 for any above 0
+    resets: bool = False
+
+    def with_kinds_of(self, doses: np.ndarray) -> CovariateLayout:
+        """For a table (doses, `Dose`)."""
+        given = doses[doses[:, Dose.AMOUNT] != 0]
+        rates = np.where(given[:, Dose.RATE] > 0, 1, given[:, Dose.RATE])
+        ways = {*zip(given[:, Dose.CMT].astype(int).tolist(), rates.tolist(), strict=True)}
+        return self._replace(ways=tuple(sorted(ways)), resets=bool(doses[:, Dose.RESET].any()))
+
+    def beyond_pairs(self) -> str | None:
+        """What the doses have that (time, amount) pairs cannot tell, if anything."""
+        if self.resets:
+            return "a reset or a steady state"
+        if any(rate not in (BOLUS, UNSTATED) for _, rate in self.ways):
+            return "an infusion"
+        return "more than one CMT" if len({cmt for cmt, _ in self.ways}) > 1 else None
 
     @property
     def size(self) -> int:
@@ -43,6 +83,12 @@ class Designs(NamedTuple):
     covariates: np.ndarray  # (designs, 1 or individuals, layout.size)
     times: np.ndarray  # (designs, times), ascending
     lengths: np.ndarray | None = None  # (designs,): how many of the times are not padding
+    doses: np.ndarray | None = None  # (designs, doses, `Dose`), ascending
+    changes: np.ndarray | None = None  # (designs, changes, time and `layout.changing`); ∞ pads
+
+    def take(self, index: np.ndarray) -> Designs:
+        """Those with these numbers, which may repeat."""
+        return Designs(self.layout, *(part if part is None else part[index] for part in self[1:]))  # type: ignore[arg-type]
 
 
 class Batch(NamedTuple):
@@ -53,6 +99,7 @@ class Batch(NamedTuple):
     pieces: np.ndarray  # (designs, times): how many pieces of white noise lead up to each
     e: np.ndarray  # (n, times, draws of `observe`)
     w: np.ndarray  # (n, pieces, two standard normals for each Wiener process)
+    schedule: np.ndarray  # (designs, events, columns): doses and changes, as the driver reads them
 
     @property
     def per_design(self) -> int:
@@ -97,6 +144,13 @@ class Simulator(Protocol):
     @property
     def abrupt(self) -> dict[int, str]:
         """The entries of theta in which observations jump, with the cause. Their `jvp` is 0."""
+
+    @property
+    def drawn_once(self) -> int:
+        """How many of an individual's normals, the first, make their effects and initial state."""
+
+    def effects(self, theta: np.ndarray, batch: Batch) -> dict[str, np.ndarray]:
+        """Each number that `effects` returns, for all individuals."""
 
     @property
     def adjoint_cost(self) -> int:
@@ -162,6 +216,9 @@ class Equations(Protocol):
     @property
     def has_jumps_or_noise(self) -> bool: ...
 
+    @property
+    def has_routes(self) -> bool: ...
+
     def on(self, device: torch.device) -> Equations:
         """A copy that is safe to call, with its networks on `device`."""
 
@@ -175,8 +232,14 @@ class Equations(Protocol):
     def individual(self, known: Mapping[str, object], draw: RandomSource) -> object:
         """The ``p`` of the functions below: what is `known`, and effects drawn from it."""
 
-    def values(self, p: object) -> list[Tensor]:
+    def values(self, p: object) -> dict[str, Tensor]:
         """All the tensors in `p`."""
+
+    def updated(self, p: object, values: Mapping[str, Tensor]) -> object:
+        """A copy of `p` with other `values`."""
+
+    def routes(self, p: object, states: int) -> Sequence[tuple[int, Tensor] | None]:
+        """For each CMT, the state that it feeds, with its lag, its fraction and any duration."""
 
     def start(self, p: object, draw: RandomSource) -> Tensor: ...
 

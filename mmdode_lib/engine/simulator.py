@@ -1,5 +1,6 @@
 """The `Simulator` of an ODE or SDE model: trace it, choose its route, and keep what was compiled."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from .interface import (
     Batch,
     CovariateLayout,
     Designs,
+    Dose,
     Equations,
     Normals,
     Options,
@@ -45,8 +47,30 @@ def ode_simulator(
     White noise comes in pieces of length `dt`. By default they are short enough, at `theta`, for
     their bias to be lost in a sample of `sample_size`.
     """
+    designs = _as_read(equations, designs, theta, device)
     solver = _Solver(equations, designs.layout, theta, active, device)
+    if (
+        solver.parts[0].wiener
+        and designs.doses is not None
+        and designs.doses[..., Dose.PERIOD].any()
+    ):
+        raise ValueError("A model with `diffusion` has no steady state (SS). Write out the doses.")
     return _OdeSimulator.resolved(solver, designs, sample_size, theta, dt)
+
+
+def _as_read(
+    equations: Equations, designs: Designs, theta: np.ndarray, device: torch.device
+) -> Designs:
+    """Without `p.doses` if the model can do without, so that one code serves any number of doses."""
+    layout = designs.layout
+    if not equations.has_routes:
+        if what := layout.beyond_pairs():
+            raise ValueError(f"The doses have {what}, so the model needs `dosing`, with md.Route.")
+        return designs
+    with suppress(ValueError):  # any other fault is raised again by the trace with `p.doses`
+        _cache_of(equations).traced(equations, layout := layout._replace(doses=None), theta, device)
+        return designs._replace(layout=layout, covariates=designs.covariates[..., : layout.size])
+    return designs
 
 
 def obstacle(
@@ -61,17 +85,20 @@ class _OdeSimulator(NamedTuple):
     designs: Designs
     sample_size: int
     pieces: np.ndarray
+    schedule: np.ndarray
 
     @classmethod
     def resolved(
         cls, solver: _Solver, designs: Designs, size: int, theta: np.ndarray, dt: float | None
     ) -> _OdeSimulator:
         traced, integrator = solver.parts
+        schedule = traced.schedule.rows(designs)
         if not traced.wiener:
             dt = None
         elif dt is None:
-            dt = choose_step(traced, integrator, theta, designs, size)
-        return cls(solver, designs, size, count_pieces(designs.times, traced.equations.t0, dt))
+            dt = choose_step(traced, integrator, theta, designs, schedule, size)
+        pieces = count_pieces(designs.times, traced.equations.t0, dt)
+        return cls(solver, designs, size, pieces, schedule)
 
     @property
     def outputs(self) -> int:
@@ -84,6 +111,13 @@ class _OdeSimulator(NamedTuple):
     @property
     def abrupt(self) -> dict[int, str]:
         return self.solver.parts[0].abrupt
+
+    @property
+    def drawn_once(self) -> int:
+        return self.solver.parts[0].once.count
+
+    def effects(self, theta: np.ndarray, batch: Batch) -> dict[str, np.ndarray]:
+        return self.solver.parts[0].effects_of(theta, batch.inputs[:, 0])
 
     @property
     def adjoint_cost(self) -> int:
@@ -101,7 +135,9 @@ class _OdeSimulator(NamedTuple):
     def draw(self, n: int, normals: Normals) -> Batch:
         if len(self.designs.times) > 1:  # the individuals of one block must share their times
             n = -(-n // LANES) * LANES
-        return draw_batch(self.solver.parts[0], self.designs, n, normals, self.pieces)
+        return draw_batch(
+            self.solver.parts[0], self.designs, n, normals, self.pieces, self.schedule
+        )
 
     def jvp(
         self, theta: np.ndarray, batch: Batch, directions: np.ndarray, options: Options
@@ -127,7 +163,7 @@ class _OdeSimulator(NamedTuple):
 
     def _integrator(self, options: Options) -> Integrator:
         traced, integrator = self.solver.parts
-        if getattr(options.atol, "shape", ()) not in ((), (len(traced.start),)):
+        if getattr(options.atol, "shape", ()) not in ((), (traced.states,)):
             raise ValueError(f"atol must be one number, or one for each state, not {options.atol}.")
         return integrator
 

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 from ..data import Data
-from ..data.groups import PaddedGroups, arrange, thinned
-from ..engine import Batch, CovariateLayout, Designs, Options, random_normals, sobol_normals
+from ..data.groups import PaddedGroups, own_simulations, thinned
+from ..engine import Batch, Options, random_normals, sobol_normals
 from ..gradients import Adjoint, ForwardSensitivities, Path, Simulations, choose_path
 from ..parameters import Point
 from ..population import Population
+from ..study import Study
 from .simulated import Simulated
 from .stencil import first_stencil
 
@@ -40,7 +41,7 @@ class DrawSize(NamedTuple):
         return max(int(self.n * fraction), min(self.n, self.fewest))
 
 
-class Problem:
+class Problem(Study):
     """`start` holds the fixed values too. `gradient` is the user's path, and `options` the solver's.
 
     `abrupt` has the places of the unconstrained parameters that need differences: see `stencil`.
@@ -55,21 +56,9 @@ class Problem:
         gradient: str,
         options: Options,
     ) -> None:
-        self.model, self.data, self.start = model, data, start
-        self.device, self.gradient, self.options = device, gradient, options
-        model.check_times(np.concatenate([data.time, data.doses[:, 1]]))
-        self.design_sets, self.groups = arrange(data.in_sequence())
-        if model.is_costly:  # then the groups of one design share their simulations
-            self.design_sets = [s._replace(fraction=min(s.fraction, 1)) for s in self.design_sets]
-        self.simulators = []
-        for each in self.design_sets:
-            layout = CovariateLayout(data.covariates, each.doses)
-            designs = Designs(layout, each.covariates, each.times, each.lengths)
-            self.simulators.append(
-                model.simulator(designs, start.theta, model.space.active, device, len(data))
-            )
+        super().__init__(model, data, start.theta, model.space.active, device)
+        self.start, self.gradient, self.options = start, gradient, options
         self._picks: dict[DrawSize, list[np.ndarray]] = {}
-        self._check_model_reads_data()
         causes = {place: why for each in self.simulators for place, why in each.abrupt.items()}
         self.abrupt = model.space.moving(causes)
         if model.space.weights[self.abrupt].any():
@@ -77,16 +66,6 @@ class Problem:
                 f"The model switches abruptly as a network's weights move, through {[*causes.values()][0]}. "
                 "So many weights need a gradient: use a smooth law, such as draw.normal, in its place."
             )
-
-    def _check_model_reads_data(self) -> None:
-        for simulator in self.simulators:
-            if simulator.outputs != len(self.data.outputs):
-                raise ValueError(
-                    f"The data have {len(self.data.outputs)} outputs, but the model has "
-                    f"{simulator.outputs}. Choose what is measured with `observe`."
-                )
-        if len(self.data.doses) and not any(each.reads_doses for each in self.simulators):
-            raise ValueError("The data have doses, but the model never reads `p.doses`.")
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_picks": {}}
@@ -166,15 +145,9 @@ class Problem:
 
     def replicate(self, point: Point, rng: np.random.Generator) -> list[PaddedGroups]:
         """A data set simulated at `point`, under the designs of the real one."""
-        taken, picks = [np.zeros(len(each.times), int) for each in self.design_sets], []
-        for groups in self.groups:  # each row gets a simulation of its own
-            first, count = np.empty(len(groups.rows), int), groups.rows.shape[1]
-            for g, design in enumerate(groups.design):
-                first[g] = taken[groups.design_set][design]
-                taken[groups.design_set][design] += count
-            picks.append(first[:, None] + np.arange(count))
-        pairs = zip(self.simulators, taken, strict=True)
-        batches = [simulator.draw(counts.max(), random_normals(rng)) for simulator, counts in pairs]
+        picks, counts = own_simulations(self.design_sets, self.groups)
+        pairs = zip(self.simulators, counts, strict=True)
+        batches = [simulator.draw(count, random_normals(rng)) for simulator, count in pairs]
         for groups, rows in zip(self.groups, picks, strict=True):
             rows += batches[groups.design_set].per_design * groups.design[:, None]
         draws = Draws(self, batches, picks, DrawSize(1, 1), 0, self.options, first_stencil(0))

@@ -46,8 +46,16 @@ def _from_format_2(entries: Entries) -> Entries:
     }
 
 
+def _from_format_3(entries: Entries) -> Entries:
+    """Its doses had only a time and an amount, and its covariates never changed."""
+    doses = entries["data.doses"]
+    plain = np.tile([1, -3, 0, 0], (len(doses), 1))  # CMT, a RATE that is not stated, PERIOD, RESET
+    changes = np.empty((0, 3 + len(entries["data.covariates"])))
+    return entries | {"data.doses": np.hstack([doses, plain]), "data.changes": changes}
+
+
 # Each takes a format to the next.
-_MIGRATIONS: list[Callable[[Entries], Entries]] = [_from_format_1, _from_format_2]
+_MIGRATIONS: list[Callable[[Entries], Entries]] = [_from_format_1, _from_format_2, _from_format_3]
 FORMAT = 1 + len(_MIGRATIONS)
 
 

@@ -29,6 +29,7 @@ _DATA = {
     "data.values": "values",
     "data.before": "before",
     "data.doses": "doses",
+    "data.changes": "changes",
     "data.outputs": "outputs",
     "data.covariates": "covariates",
     "data.dose": "dose",

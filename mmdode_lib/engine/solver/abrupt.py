@@ -44,8 +44,8 @@ def _crossing_times(traced: TracedModel) -> Iterator[Node]:
     A dose into the gut at a random time is not one: what is observed only bends.
     """
     seen = _rows(traced.observed, "x")
-    order_matters = len(traced.jumps) > 1 and any(_rows(jump, "x") for jump in traced.jumps)
-    for time, *change in traced.jumps:
+    order_matters = len(traced.events) > 1 and any(_rows(jump, "x") for jump in traced.events)
+    for time, *change in traced.events:
         shows = any(change[i] is not traced.graph.zero for i in seen)
         if (shows or order_matters) and _rows([time], "u"):
             yield time
@@ -58,7 +58,7 @@ def _parameters_behind(traced: TracedModel, node: Node) -> set[int]:
         states |= new
         for i in new:
             nodes += [traced.start[i], traced.field[i]]
-            for time, *change in traced.jumps:
+            for time, *change in traced.events:
                 nodes += [] if change[i] is traced.graph.zero else [time, change[i]]
     return _rows(nodes, "theta")
 

@@ -16,7 +16,12 @@ def count_pieces(times: np.ndarray, t0: float, dt: float | None) -> np.ndarray:
 
 
 def draw_batch(
-    traced: TracedModel, designs: Designs, n: int, normals: Normals, pieces: np.ndarray
+    traced: TracedModel,
+    designs: Designs,
+    n: int,
+    normals: Normals,
+    pieces: np.ndarray,
+    schedule: np.ndarray,
 ) -> Batch:
     """`n` individuals for each design.
 
@@ -29,14 +34,16 @@ def draw_batch(
     check_memory(total * (2 * size + times * len(traced.observed)), "This simulation")
     z = normals(count, n, size).reshape(total, size)
     inputs = z[:, :once].copy()
-    if designs.layout.size:
-        covariates = np.broadcast_to(designs.covariates, (count, n, designs.layout.size))
+    if traced.given:
+        covariates = np.broadcast_to(
+            designs.covariates[..., : traced.given], (count, n, traced.given)
+        )
         inputs = np.ascontiguousarray(np.hstack([inputs, covariates.reshape(total, -1)]))
     e = z[:, once : once + times * each].reshape(total, times, each).copy()
     w = z[:, once + times * each :].reshape(total, most_pieces, wiener).copy()
     _choose_rows(inputs, traced.once)
     _choose_rows(e, traced.each_time)
-    return Batch(inputs[:, None], designs.times, pieces, e, w)
+    return Batch(inputs[:, None], designs.times, pieces, e, w, schedule)
 
 
 def _choose_rows(z: np.ndarray, draw: RandomSource) -> None:

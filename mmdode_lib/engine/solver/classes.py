@@ -32,7 +32,7 @@ def describe(
     rng, probes = np.random.default_rng(0), len(_SCALES)
     tables = {"theta": theta, "given": rng.choice(covariates, probes).T, "t": np.array([t])}
     known = {leaf: tables[leaf.value[0]][leaf.value[1]] for leaf in named(order, *tables)}
-    known |= {leaf: _SCALES * rng.uniform(0.2, 0.9, probes) for leaf in named(order, "x")}
+    known |= {leaf: _SCALES * rng.uniform(0.2, 0.9, probes) for leaf in named(order, "x", "record")}
     known |= {leaf: rng.standard_normal(probes) for leaf in named(order, "u", "e")}
     for each in traced.classes:
         known |= _forced(each, rng.integers(len(each.weights), size=probes))

@@ -28,7 +28,8 @@ class CompiledIntegrator(Integrator):
         self.traced, self.maps = traced, Maps(traced, active)
         self.longest_tape = 0  # of the last solve, as a guess for the next
         self._kinds = [driver.SETUP, driver.EXPLICIT, driver.OBSERVE]
-        self._kinds += [driver.JUMP] if traced.jumps else []
+        self._kinds += [driver.JUMP] if traced.events else []
+        self._kinds += [driver.WHEN] if traced.schedule.templates else []
         self._code: dict[tuple[tuple[str, ...], bool], tuple[np.ndarray, int]] = {}
         self._programs: dict[tuple[int, str], Program] = {}
 
@@ -79,7 +80,7 @@ class CompiledIntegrator(Integrator):
         """The addresses of the maps, with the implicit one if `stiff`, and their scratch rows."""
         if (variants, stiff) in self._code:
             return self._code[variants, stiff]
-        code, scratch = np.zeros((2, 5, 2), np.int64), 0
+        code, scratch = np.zeros((2, len(driver.MAPS), 2), np.int64), 0
         with _COMPILING:
             for i, variant in enumerate(variants):
                 for kind in self._kinds + [driver.IMPLICIT] * stiff:
@@ -95,6 +96,7 @@ class CompiledIntegrator(Integrator):
     def _program(self, kind: int, variant: str) -> Program:
         if variant == "effects" and kind != driver.SETUP:  # only their seeds differ
             variant = "tangent"
+        variant = "value" if kind == driver.WHEN else variant
         if (kind, variant) not in self._programs:
             self._programs[kind, variant] = self.maps.compile(kind, variant)
         return self._programs[kind, variant]
@@ -117,7 +119,8 @@ class _Solve:
         self._theta, self._batch, self._directions = theta, batch, directions
         self._settings = np.empty(3 + integrator.maps.states)
         self._settings[:3] = integrator.traced.equations.t0, options.rtol, FLOOR
-        self._settings[3:] = options.atol + UNDERFLOW
+        self._settings[3:] = UNDERFLOW
+        self._settings[3 : 3 + integrator.traced.states] += options.atol
         blocks = -(-len(batch.inputs) // LANES)
         self.tapes, self.lengths = np.empty((blocks, tape)), np.zeros(blocks, np.int64)
         self._report = np.zeros((len(batch.inputs), 2))

@@ -15,6 +15,8 @@ T, H, MIDDLE, ROOT, AHEAD, RTOL, FLOOR, RATIO, STIFFNESS, WORST, CUT, AGAIN = _R
 NOW, WISH, CAP, TARGET, STEPS, CAUSE, DUE, CHOSEN, UNDO, END = _ROWS[12:]
 
 BAD_START, STALLED, TOO_MANY_STEPS, EARLY_JUMP, BAD_OUTPUT, BAD_DERIVATIVE = range(1, 7)
+NO_STEADY_STATE = 7
+MOST_PERIODS = 5000  # on the way to a steady state; enough for a half-life of 250 of them
 FIRST_STEP = 0.02  # of the span; a poor guess costs a few rejections
 MAX_STEPS = 100_000
 MAX_FORCED_STEPS = 1_000_000  # an input sets its own pace: a century of days needs this many

@@ -16,9 +16,10 @@ from ..compiler.instructions import LANES
 from ..native import address, aligned, borrowing, call, inline, jit, keep
 from ..threads import lead, stop, take
 from . import control
-from .control import AHEAD, CAUSE, CHOSEN, DUE, END, MIDDLE, NOW, ROOT, UNDO, WISH
+from .agenda import PERIOD, Agenda, arrange, new_agenda, take_next
+from .control import AHEAD, CAUSE, CHOSEN, END, MIDDLE, NOW, ROOT, STEPS, UNDO, WISH
 
-SETUP, EXPLICIT, IMPLICIT, JUMP, OBSERVE = range(5)  # the maps
+MAPS = SETUP, EXPLICIT, IMPLICIT, JUMP, OBSERVE, WHEN = range(6)
 DONE, FAILED, NEEDS_IMPLICIT = range(3)
 UNAVAILABLE = -1  # in place of a map's address; 0 means not compiled yet
 
@@ -52,10 +53,12 @@ class Work(NamedTuple):
     x: ndarray  # all columns before a map, and all columns after it; the halves take turns
     q: ndarray  # the initial state, the current jump, the table of jumps and the other constants
     dq: ndarray  # the derivatives of the live ones, for each direction or cotangent
-    aux: ndarray  # the rows of `control`, peaks, atol, the white noise and the draws of `observe`
+    aux: (
+        ndarray  # the rows of `control`, peaks, atol, white noise, draws of `observe`, and a record
+    )
     inputs: ndarray
     scratch: ndarray
-    agenda: ndarray  # (LANES, jumps + 1): the times of the jumps to come, and ∞
+    agenda: Agenda
     gradient: ndarray
 
 
@@ -78,6 +81,7 @@ def _blocks(
     pieces: ndarray,
     e: ndarray,
     w: ndarray,
+    schedule: ndarray,
     tapes: ndarray,
     lengths: ndarray,
     report: ndarray,
@@ -101,10 +105,10 @@ def _blocks(
         aligned(2 * (1 + columns) * (d + shape.outputs) * LANES),
         aligned((d + shape.constants) * LANES),
         aligned(columns * (d + shape.live) * LANES),
-        aligned(END + (2 * d + w.shape[2] + e.shape[2]) * LANES),
+        aligned(END + (2 * d + w.shape[2] + e.shape[2] + schedule.shape[2]) * LANES),
         aligned(inputs.shape[2] * LANES),
         aligned(shape.scratch * LANES),
-        np.empty((LANES, shape.jumps + 1)),
+        new_agenda(shape.jumps + schedule.shape[1], d),
         aligned(cotangents.shape[1] * len(theta) * LANES),
     )
     spare = np.empty(_SPARE_ENTRIES * (d + TAPE_ROWS) * LANES if len(gradient) else 0)
@@ -116,8 +120,9 @@ def _blocks(
         while not length or (len(gradient) and length > len(tape)):
             if len(gradient):
                 tape = spare = spare if length <= len(spare) else np.empty(2 * length)
-            _set_up(code[0], shape, settings, floor, theta, directions, times[design, -1], work)
-            stops, noise, results = (times[design], pieces[design]), (e, w), (y, dy, report)
+            stops = times[design], pieces[design], schedule[design]
+            _set_up(code[0], shape, settings, floor, theta, directions, stops, work)
+            noise, results = (e, w), (y, dy, report)
             status, length = _forward(
                 begin, code[0], shape, len(directions), stops, noise, results, work, tape
             )
@@ -126,7 +131,8 @@ def _blocks(
         if status != DONE:
             stop(queue, status)
         elif len(gradient):
-            _backward(begin, code, shape, theta, (e, w), cotangents, work, tape[:length])
+            given = e, w, schedule[design]
+            _backward(begin, code, shape, theta, given, cotangents, work, tape[:length])
             _add_gradients(begin, work.gradient, report, gradient)
         block = take(queue)
     keep(work)
@@ -185,6 +191,24 @@ def _choose_jump(q: ndarray, at: int, states: int, lane: int, jump: int) -> None
         q[here] = q[here + (1 + jump) * (1 + states) * LANES] if jump >= 0 else 0.0
 
 
+@inline
+def _load_record(aux: ndarray, lane: int, schedule: ndarray, row: int) -> None:
+    """Into the last rows of `aux`. A negative `row` is no event."""
+    at = len(aux) - schedule.shape[1] * LANES + lane
+    for column in range(schedule.shape[1]):
+        aux[at + column * LANES] = schedule[row, column] if row >= 0 else 0.0
+
+
+@inline
+def _span(t0: float, stops: tuple[ndarray, ndarray, ndarray]) -> float:
+    """From t0 to the last observation, or the period of a steady state if that is longer."""
+    times, _, schedule = stops
+    span = times[-1] - t0
+    for row in range(len(schedule)):
+        span = max(span, schedule[row, PERIOD])
+    return span
+
+
 @borrowing
 def _set_up(
     code: ndarray,
@@ -193,7 +217,7 @@ def _set_up(
     floor: float,
     theta: ndarray,
     directions: ndarray,
-    last: float,
+    stops: tuple[ndarray, ndarray, ndarray],
     work: Work,
 ) -> None:
     """Work out the constants, and put each lane at t0 with its initial state and its jumps."""
@@ -207,15 +231,23 @@ def _set_up(
         for j in range(len(directions)):
             x[(1 + j) * column + i] = dq[j * q_column + i]
 
-    first_step = min(control.FIRST_STEP * (last - t0), (last - t0) / shape.fewest_steps)
+    span, schedule = _span(t0, stops), stops[2]
+    first_step = min(control.FIRST_STEP * span, span / shape.fewest_steps)
     control.begin(aux, t0, first_step, shape.most_steps, settings[1], floor)
+    when = address(x), address(q) + 8 * size, address(aux), address(x) + 8 * (len(x) // 2)
+    for row in range(len(schedule)):
+        for lane in range(LANES):
+            _load_record(aux, lane, schedule, row)
+        _apply(code[WHEN], 0, when, when[:3], (0, 0, 0), work.scratch)
+        for lane in range(LANES):
+            agenda.written[lane, shape.jumps + row] = x[len(x) // 2 + lane]
     for lane in range(LANES):
-        agenda[lane, -1] = np.inf
         for j in range(shape.jumps):
-            agenda[lane, j] = q[size + (1 + j) * (1 + shape.states) * LANES + lane]
-            if not agenda[lane, j] >= t0:
+            agenda.written[lane, j] = q[size + (1 + j) * (1 + shape.states) * LANES + lane]
+        for j in range(shape.jumps + len(schedule)):
+            if not agenda.written[lane, j] >= t0:
                 aux[CAUSE + lane] = control.EARLY_JUMP
-        aux[DUE + lane] = agenda[lane, _least(agenda[lane])]
+        arrange(agenda, lane, shape.jumps, schedule, aux)
         for i in range(lane, size, LANES):
             if not np.isfinite(x[i]):
                 aux[CAUSE + lane] = control.BAD_START
@@ -227,7 +259,7 @@ def _forward(
     code: ndarray,
     shape: Shape,
     k: int,
-    stops: tuple[ndarray, ndarray],
+    stops: tuple[ndarray, ndarray, ndarray],
     noise: tuple[ndarray, ndarray],
     results: tuple[ndarray, ndarray, ndarray],
     work: Work,
@@ -238,9 +270,9 @@ def _forward(
     A stop is an observation or the end of a piece of white noise. Returns a status and the length
     of the tape, which is 0 if the block must be solved again without a floor for its depots.
     """
-    (times, pieces), (e, w), x, aux = stops, noise, work.x, work.aux
+    (times, pieces, schedule), (e, w), x, aux = stops, noise, work.x, work.aux
     (size, column, q_column), t0 = _strides(shape), aux[NOW]
-    span, noise_at = times[-1] - t0, END + 2 * size
+    span, noise_at = _span(t0, stops), END + 2 * size
     now, new, length = 0, (1 + k) * column, 0
     method, evidence, attempts = EXPLICIT, 0, 0
     index, piece, passed, loaded = 0, 0, 0, -1  # the observation, its piece, and pieces in all
@@ -255,7 +287,7 @@ def _forward(
         jumping, moving = control.propose(aux, end, times[index])
         kind = JUMP if jumping else method if moving else OBSERVE
         if kind == JUMP:
-            _take_jumps_off_agenda(shape, k, work)
+            _take_jumps_off_agenda(shape, k, schedule, x[now:], work)
         elif kind == OBSERVE:
             piece += 1
             if piece < pieces[index]:
@@ -294,16 +326,26 @@ def _forward(
 
 
 @inline
-def _take_jumps_off_agenda(shape: Shape, k: int, work: Work) -> None:
-    """Make each lane's due jump the current one, and note which it was in the row CHOSEN."""
-    aux, agenda = work.aux, work.agenda
+def _take_jumps_off_agenda(shape: Shape, k: int, schedule: ndarray, x: ndarray, work: Work) -> None:
+    """Make each lane's due entry the current one, and note which it was in the row CHOSEN."""
+    aux = work.aux
     for lane in range(LANES):
-        jump = _least(agenda[lane]) if aux[CHOSEN + lane] else -1
-        aux[CHOSEN + lane], agenda[lane, jump] = jump, np.inf
-        aux[DUE + lane] = agenda[lane, _least(agenda[lane])]
+        entry = -1
+        if aux[CHOSEN + lane]:
+            entry = take_next(work.agenda, lane, shape.jumps, schedule, x, aux)
+        if entry >= shape.jumps:  # the limit on steps is for each interval between doses
+            aux[STEPS + lane] = shape.most_steps
+        aux[CHOSEN + lane], jump = entry, _own_jump(entry, shape)
+        _load_record(aux, lane, schedule, entry - shape.jumps)
         _choose_jump(work.q, 0, shape.states, lane, jump)
         for j in range(k):
             _choose_jump(work.dq, j * (shape.states + shape.live) * LANES, shape.states, lane, jump)
+
+
+@inline
+def _own_jump(entry: float, shape: Shape) -> int:
+    """The place of an `entry` of the agenda in the table of jumps, or -1 if it has none."""
+    return int(entry) if entry < shape.jumps else -1
 
 
 @inline
@@ -383,7 +425,7 @@ def _backward(
     code: ndarray,
     shape: Shape,
     theta: ndarray,
-    noise: tuple[ndarray, ndarray],
+    given: tuple[ndarray, ndarray, ndarray],
     cotangents: ndarray,
     work: Work,
     tape: ndarray,
@@ -393,7 +435,7 @@ def _backward(
     `x` holds λ for each set of `cotangents`, which is (individuals or 1, sets, times, outputs). An
     observation adds its cotangent to λ, and `dq` gathers the integral of λᵀ ∂f/∂q.
     """
-    (e, w), x, q, dq, aux = noise, work.x, work.q, work.dq, work.aux
+    (e, w, schedule), x, q, dq, aux = given, work.x, work.q, work.dq, work.aux
     (size, column, q_column), count = _strides(shape), cotangents.shape[1]
     now, new, entry, noise_at = 0, count * column, size + TAPE_ROWS * LANES, END + 2 * size
     x[:], dq[:] = 0.0, 0.0
@@ -410,12 +452,13 @@ def _backward(
             _load_cotangents(x, now + size, column, cotangents, begin, index)
         for lane in range(LANES if kind == JUMP else 0):
             aux[CHOSEN + lane] = tape[jumps + lane]
-            _choose_jump(q, 0, shape.states, lane, int(tape[jumps + lane]))
+            _choose_jump(q, 0, shape.states, lane, _own_jump(tape[jumps + lane], shape))
+            _load_record(aux, lane, schedule, int(tape[jumps + lane]) - shape.jumps)
         fixed = address(tape) + 8 * at, address(q) + 8 * size, address(aux), address(aux)
         first = address(x) + 8 * new, address(dq) + 8 * size, address(x) + 8 * now
         _apply(code[1, kind], count, fixed, first, (column, q_column, column), work.scratch)
         for lane in range(LANES if kind == JUMP else 0):
-            _credit_jump(dq, count, size, q_column, lane, int(tape[jumps + lane]))
+            _credit_jump(dq, count, size, q_column, lane, _own_jump(tape[jumps + lane], shape))
         now, new = new, now
 
     for j in range(count):  # λ(t0) is the cotangent of the initial state

@@ -63,9 +63,10 @@ class TorchIntegrator(Integrator):
     adjoint_cost, has_adjoint_jacobian = 2, False
 
     def __init__(self, traced: TracedModel, active: np.ndarray) -> None:
-        if traced.jumps or traced.wiener:
+        if traced.events or traced.wiener:
+            needy = "`jumps`" if traced.jumps else "A dose or a covariate that changes"
             raise ValueError(
-                f"`{'jumps' if traced.jumps else 'diffusion'}` needs the compiled solver, "
+                f"{needy if traced.events else '`diffusion`'} needs the compiled solver, "
                 f"which cannot take this model: {traced.obstacle}."
             )
         self._traced, self._active = traced, active

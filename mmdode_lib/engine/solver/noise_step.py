@@ -7,6 +7,7 @@ import numpy as np
 from ...errors import SolverError
 from ..interface import Designs, Options
 from ..normals import random_normals
+from .agenda import AMOUNT, COVARIATES
 from .batch import count_pieces, draw_batch
 from .integrator import Integrator
 from .traced_model import TracedModel
@@ -27,6 +28,7 @@ def choose_step(
     integrator: Integrator,
     theta: np.ndarray,
     designs: Designs,
+    schedule: np.ndarray,
     sample_size: int,
 ) -> float | None:
     """Halve the step until halving it again hardly changes the same Brownian paths.
@@ -37,10 +39,15 @@ def choose_step(
     if times[-1] == traced.equations.t0:
         return None
     rows = np.concatenate(designs.covariates)
-    extremes = dict.fromkeys([0, *np.column_stack([rows.argmax(0), rows.argmin(0)]).flat])
-    tried = {tuple(rows[i].tolist()) for i in list(extremes)[:_MOST_ROWS]}
+    events = np.repeat(np.arange(len(schedule)), designs.covariates.shape[1])
+    known = np.column_stack([rows, schedule[..., AMOUNT].sum(1)[events]])
+    extremes = dict.fromkeys([0, *np.column_stack([known.argmax(0), known.argmin(0)]).flat])
+    tried = {
+        (tuple(rows[i].tolist()), tuple(schedule[events[i]].ravel().tolist()))
+        for i in list(extremes)[:_MOST_ROWS]
+    }
     where = tuple(theta.tolist()), tuple(times.tolist())
-    return min(_pilot(traced, integrator, *where, row, sample_size) for row in tried)
+    return min(_pilot(traced, integrator, *where, *each, sample_size) for each in tried)
 
 
 def _on_two_grids(
@@ -49,11 +56,12 @@ def _on_two_grids(
     theta: np.ndarray,
     design: Designs,
     pieces: np.ndarray,
+    schedule: np.ndarray,
 ) -> list[np.ndarray]:
     """The same paths on `pieces`, and on twice as many. Those that fail are left out."""
     normals = random_normals(np.random.default_rng(0))
     paths = _PILOT_OF_ROOTS if traced.has_root_noise else _PILOT
-    fine = draw_batch(traced, design, paths, normals, 2 * pieces)
+    fine = draw_batch(traced, design, paths, normals, 2 * pieces, schedule)
     halves = fine.w.reshape(-1, 2, traced.wiener, 2)
     merged = halves[:, 0] @ _FIRST + halves[:, 1] @ _SECOND
     coarse = fine._replace(pieces=pieces, w=merged.reshape(paths, -1, fine.w.shape[2]))
@@ -79,13 +87,15 @@ def _pilot(
     theta: tuple[float, ...],
     times: tuple[float, ...],
     covariates: tuple[float, ...],
+    events: tuple[float, ...],
     sample_size: int,
 ) -> float:
     design = Designs(traced.layout, np.array([[covariates]]), np.array([times]))
+    schedule = np.reshape(events, (1, -1, COVARIATES + len(traced.layout.changing)))
     t0, allowed = traced.equations.t0, _BIAS / np.sqrt(max(sample_size, 1000))
     step, unbiased = float(np.diff(times, prepend=t0).max()), True
     while (pieces := count_pieces(design.times, t0, step)).sum() - len(times) < _MOST_PIECES:
-        a, b = _on_two_grids(traced, integrator, np.array(theta), design, pieces)
+        a, b = _on_two_grids(traced, integrator, np.array(theta), design, pieces, schedule)
         if len(a) < 2:
             return step / 2  # the solve itself will say why
         spread = b.std(0) + 1e-3 * abs(b).mean(0) + 1e-300

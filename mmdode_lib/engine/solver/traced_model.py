@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import torch
@@ -14,8 +15,10 @@ from ..compiler.smoothness import discontinuities
 from ..compiler.trace import Tracer
 from ..interface import CovariateLayout, Equations
 from .abrupt import abrupt_parameters
+from .agenda import COVARIATES
 from .classes import Classes
 from .control import MAX_FORCED_STEPS, MAX_STEPS
+from .schedule import Schedule, TracedRoute
 from .white_noise import Column, with_white_noise
 
 _MOST_WEIGHTS = 1500  # beyond this, PyTorch's matrix products beat scalar code
@@ -24,7 +27,7 @@ _HINTS = {
     "float.*double|double.*float": ". Models run in float64, so call .double() on a tensor from outside.",
     "bitwise_xor": ". A power is written x**2.",
     "positional argument": ". The forms are rhs(t, x, p), initial(p, draw), effects(p, draw), "
-    "observe(t, x, p, draw), jumps(p), change(x) for a jump, and diffusion(t, x, p).",
+    "observe(t, x, p, draw), jumps(p), change(x) for a jump, dosing(p) and diffusion(t, x, p).",
     "boolean tensor": ". A class is a number, so write torch.where(c > 0, a, b).",
     "used as indices": ". To pick a class's value, write draw.choice(values, weights).",
     "__round__": ". Write torch.round(10 * x) / 10 for one decimal.",
@@ -36,13 +39,16 @@ _HINTS = {
 class TracedModel:
     """A model as nodes, over the leaves theta, given (covariates), u, e and w (draws), t and x.
 
-    Its `field` is the ODE that is solved, which for an SDE comes from `white_noise`.
+    Its `field` is the ODE that is solved, which for an SDE comes from `white_noise`. The user's
+    own `states` come first, and then those that the `schedule` adds.
     """
 
     values: list[Node]  # an individual's parameters, covariates and effects
+    effects: dict[str, Node]
     start: list[Node]
     observed: list[Node]
     jumps: list[list[Node]]  # each as its time, then its change, which may read the state
+    routes: list[TracedRoute | None] | None
     classes: list[Classes]
 
     def __init__(self, equations: Equations, theta: torch.Tensor, layout: CovariateLayout) -> None:
@@ -55,6 +61,10 @@ class TracedModel:
         with tracer.recording(self.device):
             drift, noise, columns = self._trace(tracer, theta)
         self.graph, self.obstacle, self.assigns = tracer.graph, tracer.obstacle, tracer.assigns
+        self.schedule = Schedule(self.graph, layout)
+        self.schedule.add_events(self.routes, self.start, drift)
+        added = [self.graph.zero] * (len(self.start) - self.states)
+        self.jumps = [jump + added for jump in self.jumps]
         t, x = self.graph.leaf("t"), self.graph.leaves("x", len(self.start))
         if any(discontinuities(drift + noise, [t], may_wrap=True)):
             raise ValueError(
@@ -65,15 +75,19 @@ class TracedModel:
         self.fewest_steps = _FEWEST_FORCED_STEPS if forced else 1
         self.most_steps = MAX_FORCED_STEPS if forced else MAX_STEPS
 
-        jumps = sum(self.jumps, [])
-        self.as_written = [*self.start, *drift, *noise, *self.observed, *jumps]
+        self.as_written = [*self.start, *drift, *noise, *self.observed, *chain(*self.jumps)]
+        self.as_written += [n for route in self.routes or () if route for n in route[1:] if n]
+        self.jumps = self.schedule.absorb(self.jumps)
+        self.events = self.jumps + [template.jump for template in self.schedule.templates]
         self.wiener = len(columns)
         self.has_root_noise = any(node.op == "sqrt" for node in ancestors(noise))
         self.field = mark_unbounded(with_white_noise(drift, columns), [t, *x])
         self.observed = mark_unbounded(self.observed, [t, *x])
-        self._as_solved = [*self.start, *self.field, *self.observed, *jumps]
-        used = named(ancestors(self._as_solved), "given")
-        self.uses_doses = any(leaf.value[1] >= len(layout.covariates) for leaf in used)
+        self._as_solved = [*self.start, *self.field, *self.observed, *chain(*self.events)]
+        used = named(ancestors(self._as_solved + list(self.effects.values())), "given")
+        reads_list = any(leaf.value[1] >= len(layout.covariates) for leaf in used)
+        self.uses_doses = reads_list or self.schedule.gives_doses
+        self.given = layout.size if reads_list or self.obstacle else len(layout.covariates)
 
     def _trace(
         self, tracer: Tracer, theta: torch.Tensor
@@ -90,21 +104,45 @@ class TracedModel:
         if clash := parameters.keys() & covariates.keys():
             raise ValueError(f"{clash.pop()!r} is both a parameter and a covariate.")
         with _inside("effects"):
-            p = equations.individual(parameters | covariates, self.once)
-            self.values = [node for value in equations.values(p) for node in tracer.nodes(value)]
+            first = equations.individual(parameters | covariates, self.once)
+            values = equations.values(first)
+            self.values = [node for value in values.values() for node in tracer.nodes(value)]
+        known = parameters | covariates
+        self.effects = {
+            name + (str(list(index)) if index else ""): node
+            for name, value in values.items()
+            if value is not known.get(name)
+            for index, node in zip(np.ndindex(value.shape), tracer.nodes(value), strict=True)
+        }
+
+        def with_changes(current: torch.Tensor) -> object:
+            pairs = zip(self.layout.changing, current, strict=True)
+            return equations.updated(first, {k: v for k, v in pairs if values[k] is known[k]})
+
         with _inside("initial"):
-            start = equations.start(p, self.once)
-            self.start = tracer.nodes(start)
+            start = equations.start(first, self.once)
+            self.start, self.states = tracer.nodes(start), len(start)
         t, x = source("t")(1)[0], tracer.input("x", start)
+        changing = [self.layout.covariates.index(name) for name in self.layout.changing]
+        self.start += [tracer.graph.leaf("given", row) for row in changing]
+        p = with_changes(source("x")(len(changing))) if changing else first
         with _inside("rhs"):
-            drift = tracer.nodes(equations.rate(t, x, p))
+            drift = tracer.nodes(equations.rate(t, x, p)) + [tracer.graph.zero] * len(changing)
         with _inside("diffusion"):
             g = equations.noise(t, x, p)
             noise = tracer.nodes(g)
         with _inside("observe"):
             self.observed = tracer.nodes(equations.measure(t, x, p, self.each_time))
         with _inside("jumps"):
-            self.jumps = [tracer.nodes(event) for event in equations.events(p, x)]
+            self.jumps = [tracer.nodes(event) for event in equations.events(first, x)]
+        self.routes = None
+        if equations.has_routes:
+            at_dose = with_changes(source("record")(COVARIATES + len(changing))[COVARIATES:])
+            with _inside("dosing"):
+                self.routes = [
+                    route and TracedRoute(route[0], *tracer.nodes(route[1]))
+                    for route in equations.routes(at_dose, self.states)
+                ]
         drawn = self.once.classes + self.each_time.classes
         self.classes = [Classes(*map(tracer.nodes, each)) for each in drawn]
         return drift, noise, _columns(noise, g.shape)
@@ -116,6 +154,7 @@ class TracedModel:
             tuple((n.index, n.op, n.value, *[a.index for a in n.args]) for n in order),
             tuple(n.index for n in self._as_solved + self.values),
             (len(self.start), len(self.observed), self.once.count, self.each_time.count),
+            tuple(template.cleared for template in self.schedule.templates),
             (self.fewest_steps, self.equations.size, self.equations.t0, self.layout),
         )
 
@@ -123,10 +162,21 @@ class TracedModel:
         """What the model's functions give at one fixed state and draw; NaN where unknown."""
         order = ancestors(self.as_written)
         tables = {"theta": theta, "given": covariates, "t": np.array([t])}
-        known = {leaf: 0.6 + 0.3 * np.cos(leaf.value[1]) for leaf in named(order, "x", "u", "e")}
+        known = {
+            leaf: 0.6 + 0.3 * np.cos(leaf.value[1])
+            for leaf in named(order, "x", "u", "e", "record")
+        }
         known |= {leaf: tables[leaf.value[0]][leaf.value[1]] for leaf in named(order, *tables)}
         values = evaluate(order, known)
         return np.array([values[node] for node in self.as_written])
+
+    def effects_of(self, theta: np.ndarray, inputs: np.ndarray) -> dict[str, np.ndarray]:
+        """For the rows of a batch's `inputs`; NaN where an operation cannot be compiled."""
+        order = ancestors(self.effects.values())
+        tables = {"theta": theta, "u": inputs.T, "given": inputs.T[self.once.count :]}
+        known = {leaf: tables[leaf.value[0]][leaf.value[1]] for leaf in named(order, *tables)}
+        values = evaluate(order, known)
+        return {k: np.broadcast_to(values[node], len(inputs)) for k, node in self.effects.items()}
 
     @cached_property
     def abrupt(self) -> dict[int, str]:
