@@ -4,7 +4,7 @@ The modules at this level are the method, after Papandreou (2019). Read them in 
 
 * `kernels` and `mmd`: kernels, and the estimators of MMD² (chapter 1, and equation 2.5);
 * `model`, `equations`, `parameters`, `draws` and `models`: the population model (1.1);
-* `simulator`: any other model; and `population`, the base of both;
+* `simulator`: any other model; `population`, the base of both; `study`, either under data's designs;
 * `gradients`: forward sensitivities (2.12), and the adjoint, which is Algorithm 3;
 * `algorithms`: Algorithms 1, 2 and 4;
 * `fitting`: `fit`, which puts them together.
@@ -27,7 +27,7 @@ from .method import Method
 from .mmd import mmd2, two_sample_test
 from .model import Model
 from .parameters import Between, Covariance, Positive, Real, Simplex
-from .results import Fit, load
+from .results import Fit, compare, load
 from .simulator import Simulator
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Between", "Covariance", "Model", "Positive", "Real", "Simplex", "Simulator", "models"]
 __all__ += ["Route", "Data", "datasets", "mmd2", "two_sample_test", "SolverError", "TooLarge"]
-__all__ += ["Fit", "Interrupted", "Method", "fit", "load", "plots"]
+__all__ += ["Fit", "Interrupted", "Method", "compare", "fit", "load", "plots"]
 __all__ += algorithms.__all__
 __all__ += kernels.__all__
 _SLOW_TO_IMPORT = {"datasets": ".data.datasets", "plots": ".results.plots"}

@@ -53,6 +53,16 @@ class Study:
         none = np.zeros(len(theta), bool)
         return self.model.simulator(designs, theta, none, self.device, len(self.data))
 
+    def design_of(self, individual: int, times: np.ndarray) -> Designs:
+        """That individual's covariates and doses, with other `times`."""
+        groups = next(each for each in self.groups if individual in each.members)
+        design = groups.design[(groups.members == individual).any(1)]
+        return (
+            self.design_sets[groups.design_set]
+            .designs.take(design)
+            ._replace(times=times[None], lengths=None)
+        )
+
     def simulate_values(
         self, theta: np.ndarray, options: Options, rng: np.random.Generator, copies: int = 1
     ) -> np.ndarray:

@@ -20,7 +20,7 @@ COLOURS = {  # one for each method, in all figures
     "thesis's recipe": md.plots.GREEN,  # which is Adam
     "default": md.plots.PINK,
 }
-_DOWNLOADS = {"08": "egfp", "09": "internalisation", "14": "ngf"}
+_DOWNLOADS = {"08": "egfp", "09": "internalisation", "14": "ngf", "16": "phenobarbital"}
 
 
 def output(name: str) -> Path:

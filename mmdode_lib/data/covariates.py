@@ -1,4 +1,9 @@
-"""The covariates of a long table, which may change within an individual."""
+"""The covariates of a long table, which may change within an individual.
+
+A value holds from its row until another is written. The first also holds before its row.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -6,44 +11,39 @@ import pandas as pd
 from .table import Table
 
 
-def read_covariates(
-    table: Table,
-    columns: list[int],
-    cells: np.ndarray,
-    owner: np.ndarray,
-    time: np.ndarray,
-    from_dose_on: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each individual's first values; the `changes` as in `Data`; and which rows make a change.
+class Covariates(NamedTuple):
+    first: np.ndarray  # (individuals, covariates)
+    current: np.ndarray  # (rows, covariates)
+    changes: np.ndarray  # as in `Data`
+    is_change: np.ndarray  # (rows,)
 
-    A value holds from its row until another is written. The first also holds before its row.
-    `from_dose_on` marks the rows at or below the first dose of their time.
-    """
+
+def read_covariates(
+    table: Table, columns: list[int], cells: np.ndarray, keys: np.ndarray, measured: np.ndarray
+) -> Covariates:
+    """`keys` has each row's individual, its time, and whether it is a dose's or stands below one."""
+    owner, is_change = keys[:, 0].astype(int), np.zeros(len(keys), bool)
     first = pd.DataFrame(cells).groupby(owner).first().to_numpy()
-    is_change = np.zeros(len(owner), bool)
     differs = (cells != first[owner]) & ~np.isnan(cells)
     if not differs.any():
-        return first, np.empty((0, 3 + len(columns))), is_change
-    for column, rows in zip(columns, (~np.isnan(cells) & differs.any(0)).T, strict=True):
-        varies = np.isin(owner, owner[differs[:, columns.index(column)]])
-        table.refuse(column, rows & varies & np.isnan(time), "is a new value without a time.")
-    order = np.lexsort([from_dose_on, time, owner])
-    keys = np.column_stack([owner, time, from_dose_on])[order]
+        return Covariates(first, first[owner], np.empty((0, 3 + len(columns))), is_change)
+    for column, own, varies in zip(columns, cells.T, differs.T, strict=True):
+        is_timeless = np.isnan(keys[:, 1]) & ~np.isnan(own) & np.isin(owner, owner[varies])
+        table.refuse(column, is_timeless, "has no time, but this covariate changes.")
+
+    order, current = np.lexsort(keys.T[::-1]), np.empty(cells.shape)
     written = pd.DataFrame(cells[order]).groupby(owner[order])
-    current = written.ffill().groupby(owner[order]).bfill().to_numpy()
-    _refuse_two_values(table, columns, cells, [owner, time, from_dose_on])
-    is_new = (current[1:] != current[:-1]) & ~np.isnan(current[1:])
-    rows = 1 + np.flatnonzero(is_new.any(1) & (keys[1:, 0] == keys[:-1, 0]))
-    is_change[order[rows]] = True
-    changes = np.hstack([keys, current])[rows]
-    is_last_word = np.append((changes[1:, :3] != changes[:-1, :3]).any(1), True)
-    return written.first().to_numpy(), changes[is_last_word], is_change
+    current[order] = written.ffill().groupby(owner[order]).bfill()
+    last_word = (
+        pd.DataFrame(current).groupby(list(keys.T), dropna=False).transform("last").to_numpy()
+    )
+    for column, own, last in zip(columns, cells.T, last_word.T, strict=True):
+        cause = "differs from a later row of the same individual and time."
+        table.refuse(column, measured & (own != last) & ~np.isnan(own), cause)
 
-
-def _refuse_two_values(
-    table: Table, columns: list[int], cells: np.ndarray, keys: list[np.ndarray]
-) -> None:
-    earlier = pd.DataFrame(cells).groupby(keys).transform("first").to_numpy()
-    for column, own, other in zip(columns, cells.T, earlier.T, strict=True):
-        cause = "differs from another row of the same individual and time."
-        table.refuse(column, (own != other) & ~np.isnan(own + other), cause)
+    first = written.first().to_numpy()
+    before = pd.DataFrame(last_word[order]).groupby(owner[order]).shift().to_numpy()
+    before = np.where(np.isnan(before), first[owner[order]], before)
+    rows = order[((last_word[order] != before) & ~np.isnan(before)).any(1)]
+    is_change[rows] = True
+    return Covariates(first, current, np.hstack([keys, last_word])[rows], is_change)

@@ -13,6 +13,7 @@ from ..errors import as_array, one_of, unknown, whole_number
 from .options import Reading, Source, listed
 
 _HAIR = 1e-12  # of the last time: far above rounding, and far below anything that can be measured
+_DOSE_COVARIATES = 1 + len(Dose)  # the first of their columns
 
 
 class Rows(NamedTuple):
@@ -46,7 +47,7 @@ class Data:
     time: np.ndarray  # (rows,)
     values: np.ndarray  # (rows, outputs), NaN where missing
     before: np.ndarray  # (rows,): true for a sample that precedes a dose of the very same time
-    doses: np.ndarray  # (doses, owner and then `Dose`), ascending
+    doses: np.ndarray  # (doses, owner, `Dose` and the covariates of its own row), ascending
     # (changes, 3 + covariates), ascending: owner, time, 1 if its row is a dose's or below that, and
     # all covariates from then on
     changes: np.ndarray
@@ -248,7 +249,9 @@ class Data:
         if not measured.any():
             raise ValueError("The data hold no measurement: every value is missing.")
         idle = ~measured if given.is_event is None else ~(measured | given.is_event)
-        doses = np.empty((0, 1 + len(Dose))) if given.doses is None else given.doses
+        doses = (
+            np.empty((0, _DOSE_COVARIATES + table.shape[1])) if given.doses is None else given.doses
+        )
         who, when = doses.T[:2]
         doses = doses[np.lexsort([*doses.T[:1:-1], -doses[:, 1 + Dose.RESET], when, who])]
         changes = np.empty((0, 3 + table.shape[1])) if given.changes is None else given.changes
@@ -302,8 +305,10 @@ class Data:
     @property
     def changing(self) -> list[int]:
         """The places of the covariates that change within some individual."""
-        first = self.covariate_values[self.changes[:, 0].astype(int)]
-        return np.flatnonzero((self.changes[:, 3:] != first).any(0)).tolist()
+        found = np.zeros(len(self.covariates), bool)
+        for table, at in (self.changes, 3), (self.doses, _DOSE_COVARIATES):
+            found |= (table[:, at:] != self.covariate_values[table[:, 0].astype(int)]).any(0)
+        return np.flatnonzero(found).tolist()
 
     def with_values(self, values: np.ndarray) -> Data:
         """With these in place of the values that are not missing, row by row."""
@@ -386,33 +391,43 @@ class Data:
         chosen = (np.random.default_rng(seed).permutation(len(self)) < n)[self.owner]
         return self.keep(chosen), self.keep(~chosen)
 
+    def covariates_of_rows(self) -> np.ndarray:
+        """(rows, covariates): the values that hold at each measurement."""
+        data, found = self.in_sequence(), self.covariate_values[self.owner]
+        if len(changes := data.changes):
+            moments = changes[:, 0] + 1j * changes[:, 1], data.owner + 1j * data.time
+            latest = np.searchsorted(*moments, "right") - 1
+            has_changed = (latest >= 0) & (changes[latest, 0] == data.owner)
+            found[has_changed] = changes[latest[has_changed], 3:]
+        return found
+
     def to_frame(self) -> pd.DataFrame:
         """The tidy table: individual, time, outputs and covariates. A dose has a row of its own.
 
-        So has a change of covariates between other rows. Doses have the columns CMT, RATE, PERIOD
-        (that of a steady state) and RESET only where these tell something.
+        So has a change of covariates at a time without a measurement. Doses have the columns CMT,
+        RATE, PERIOD (that of a steady state) and RESET only where these tell something.
         """
-        samples = np.column_stack([self.owner, self.time, np.where(self.before, 0, 2)])
-        doses = np.column_stack([self.doses[:, :2], np.ones(len(self.doses))])
-        keys = np.vstack([samples, doses, self.changes[:, :3] - [0, 0, 0.5]])
-        owner, time = keys[:, 0].astype(int), keys[:, 1]
-        given, first = np.arange(len(keys)) - len(samples), len(samples) + len(doses)
-        values, known = (
-            np.full((len(keys), len(self.outputs)), np.nan),
-            self.covariate_values[owner],
+        moments = self.changes[:, 0] + 1j * self.changes[:, 1]
+        changes = self.changes[~np.isin(moments, self.owner + 1j * self.time)]
+        parts = (  # the third column says which comes first at one time
+            [self.owner, self.time, np.where(self.before, 0, 2), self.covariates_of_rows()],
+            [self.doses[:, :2], np.ones(len(self.doses)), self.doses[:, _DOSE_COVARIATES:]],
+            [changes[:, :2], np.full(len(changes), 3), changes[:, 3:]],
         )
-        values[: len(samples)], known[first:] = self.values, self.changes[:, 3:]
-        columns = {"individual": self.ids[owner], "time": time}
+        rows = np.vstack([np.column_stack(part) for part in parts])
+        values = np.full((len(rows), len(self.outputs)), np.nan)
+        values[: len(self.values)] = self.values
+        columns = {"individual": self.ids[rows[:, 0].astype(int)], "time": rows[:, 1]}
         columns |= zip(self.outputs, values.T, strict=True)
-        columns |= zip(self.covariates, known.T, strict=True)
+        columns |= zip(self.covariates, rows[:, 3:].T, strict=True)
         frame = pd.DataFrame(columns)
         for column in list(Dose)[Dose.AMOUNT :] if self.dose else ():
-            cells = pd.Series(self.doses[:, 1 + column], range(len(samples), first))
+            cells = pd.Series(
+                self.doses[:, 1 + column], len(self.values) + np.arange(len(self.doses))
+            )
             if column == Dose.AMOUNT or (cells != PLAIN_DOSE[column]).any():
                 frame[self.dose if column == Dose.AMOUNT else column.name] = cells
-        order = np.lexsort(keys.T[::-1])
-        frame = frame.take(order).reset_index(drop=True)
-        return _carried_forward(frame, self.covariates, given[order] >= len(doses))
+        return frame.take(np.lexsort(rows.T[2::-1])).reset_index(drop=True)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -429,20 +444,6 @@ class Data:
             f"{self.commented:,} commented rows dropped" if self.commented else "",
         ]
         return f"Data({', '.join(filter(None, parts))})"
-
-
-def _carried_forward(
-    frame: pd.DataFrame, names: Sequence[str], is_change: np.ndarray
-) -> pd.DataFrame:
-    """With the values of each row that `is_change` in the later ones, and without it if they say all."""
-    if not is_change.any():
-        return frame
-    covariates = frame[list(names)]
-    changed = covariates[is_change].reindex(frame.index).groupby(frame.individual).ffill()
-    frame[list(names)] = changed.fillna(covariates)
-    return frame[~(is_change & frame.duplicated(["individual", "time"], keep=False))].reset_index(
-        drop=True
-    )
 
 
 def _checked_unit(unit: str | None) -> str | None:

@@ -1,4 +1,4 @@
-"""Three public data sets, downloaded on first use, checked and cached.
+"""Four public data sets, downloaded on first use, checked and cached.
 
 The environment variable ``MMDODE_DATA`` names a folder in which to look first.
 """
@@ -20,6 +20,10 @@ _FLOW = _GITHUB + "ap-browning/internalisation/caefb4066d9065eb3abc4c4378883a5e6
 _NGF = (
     _GITHUB
     + "ICB-DCM/ODEMM/299a80de7c7da77fcc79704c7a3eaaffcaba9629/examples/subpopulation_differences/data/"
+)
+_PHENO = (
+    _GITHUB
+    + "pharmpy/pharmpy/435dd66ecfc0532db4b8f5de2cea0afb1ecb4d84/src/pharmpy/internals/example_models/"
 )
 _CY5, _BDP = "642nm (676_29) LinH", "488nm (520_40) LinH"
 _SHA256 = dict(
@@ -74,6 +78,15 @@ def ngf() -> Data:
                 (time, cells[~np.isnan(cells)], {"ngf": dose, "dose_response": number})
             )
     return Data.snapshots(snapshots, outputs=["pErk"])
+
+
+def phenobarbital() -> Data:
+    """155 concentrations, in mg/L, in 59 newborn infants who got 589 doses, in mg, against hours.
+
+    The covariates are `WGT`, the weight in kg, and `APGR`, the Apgar score. Grasela and Donn (1985);
+    the file is that of Pharmpy, under the LGPL 3.
+    """
+    return Data.nonmem(_fetch("pheno.dta", _PHENO), ["WGT", "APGR"])
 
 
 class Internalisation(NamedTuple):

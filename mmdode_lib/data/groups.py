@@ -223,6 +223,7 @@ def _design_sets(
     for chosen in _alike(doses[person], fraction, _power_of_two(designs.length)):
         who = person[chosen]
         own_doses = data.doses[_ranges(first_dose[who], doses[who])[0], 1:]
+        own_doses = own_doses[..., [*Dose, *(len(Dose) + i for i in changing)]]
         pairs = own_doses[..., : Dose.CMT].reshape(len(who), -1)
         rows, is_real = _ranges(first_change[who], changes[who])
         own_changes = data.changes[rows][..., [1, *(3 + i for i in changing)]]

@@ -60,12 +60,14 @@ def read_long(table: Table, names: Columns, unit: str | None, kind: type[Marks] 
         if amounts is not None:
             occasion = _occasions(owner, known_time)
             before, is_late = _around_doses(table, at.time[0], occasion, measured, is_event)
-            doses = marks.dose_table(owner, known_time, np.where(dosed, amounts, 0))
-            rows = rows._replace(dose=names.dose[0], doses=doses, before=before)
-        covariate_values, changes, is_change = read_covariates(
-            table, at.covariates, covariate_values, owner, time, is_late
-        )
-        rows = rows._replace(changes=changes, is_event=is_event | is_change)
+            rows = rows._replace(dose=names.dose[0], before=before)
+        keys = np.column_stack([owner, time, is_late])
+        found = read_covariates(table, at.covariates, covariate_values, keys, measured)
+        covariate_values = found.first
+        rows = rows._replace(changes=found.changes, is_event=is_event | found.is_change)
+        if amounts is not None:
+            given = np.where(dosed, amounts, 0)
+            rows = rows._replace(doses=marks.dose_table(owner, known_time, given, found.current))
     for column, cells in zip(at.covariates, covariate_values.T, strict=True):
         is_unknown = np.isnan(cells if owner is None else cells[owner])
         table.refuse(column, used & is_unknown, "leaves this covariate unknown.")

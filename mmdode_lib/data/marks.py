@@ -96,10 +96,14 @@ class Marks:
     def resets(self) -> np.ndarray:
         return np.zeros(len(self._evid), bool)
 
-    def dose_table(self, owner: np.ndarray, time: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    def dose_table(
+        self, owner: np.ndarray, time: np.ndarray, amounts: np.ndarray, covariates: np.ndarray
+    ) -> np.ndarray:
         """As `Data.doses`, but in any order. `amounts` is 0 in a row without a dose."""
         given = np.column_stack([owner, time, amounts])[amounts != 0]
-        return np.hstack([given, np.tile(PLAIN_DOSE[Dose.CMT :], (len(given), 1))])
+        return np.hstack(
+            [given, np.tile(PLAIN_DOSE[Dose.CMT :], (len(given), 1)), covariates[amounts != 0]]
+        )
 
     def output_columns(self, named: list[int], measured: np.ndarray) -> list[int]:
         """The one that says what each row measured, if there is one."""

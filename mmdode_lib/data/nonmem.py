@@ -89,7 +89,9 @@ class Records(Marks):
             time = time + span * pd.Series(goes_back).groupby(owner).cumsum().to_numpy()
         return super().timeline(column, owner, time)
 
-    def dose_table(self, owner: np.ndarray, time: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    def dose_table(
+        self, owner: np.ndarray, time: np.ndarray, amounts: np.ndarray, covariates: np.ndarray
+    ) -> np.ndarray:
         """With a row for each additional dose up to the last time of all, unless a reset cancels it."""
         addl, ii, ss, rate, cmt = (np.where(amounts != 0, each, 0) for each in self._given.values())
         resets = self.resets() | (ss > 0)
@@ -105,6 +107,11 @@ class Records(Marks):
         doses = table[source]
         doses[:, 1 + Dose.TIME] += number * ii[source]
         doses[number > 0, 1 + Dose.PERIOD :] = 0
+        order = np.lexsort([time, owner])
+        latest = np.searchsorted(
+            (owner + 1j * time)[order], doses[:, 0] + 1j * doses[:, 1], "right"
+        )
+        doses = np.hstack([doses, covariates[np.where(number > 0, order[latest - 1], source)]])
         return doses[doses[:, 1 + Dose.TIME] < until[source]]
 
     def _refuse_where(self, name: str, rows: np.ndarray, cause: str) -> None:

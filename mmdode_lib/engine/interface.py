@@ -83,7 +83,7 @@ class Designs(NamedTuple):
     covariates: np.ndarray  # (designs, 1 or individuals, layout.size)
     times: np.ndarray  # (designs, times), ascending
     lengths: np.ndarray | None = None  # (designs,): how many of the times are not padding
-    doses: np.ndarray | None = None  # (designs, doses, `Dose`), ascending
+    doses: np.ndarray | None = None  # (designs, doses, `Dose` and `layout.changing`), ascending
     changes: np.ndarray | None = None  # (designs, changes, time and `layout.changing`); ∞ pads
 
     def take(self, index: np.ndarray) -> Designs:

@@ -23,7 +23,7 @@ from .learned.sampling import Sampler, usual_draws, wanted_growth
 from .learned.scatter import factor_of, first_sizes, scatter_at, with_scatter
 from .learned.screening import Screen, Suspects
 from .pairwise import FreshDraws, PairwiseEvaluation, PairwiseObjective
-from .problem import FINAL_DRAWS, SCRAMBLES, Draws, Measurements, Problem
+from .problem import FINAL_DRAWS, SCRAMBLES, Draws, Problem
 from .simulated import Simulated
 
 __all__ = [
@@ -37,7 +37,6 @@ __all__ = [
     "KernelChoice",
     "LearnedChoice",
     "LearnedEvaluation",
-    "Measurements",
     "Objective",
     "PairwiseEvaluation",
     "PairwiseObjective",

@@ -22,15 +22,6 @@ _FEWEST = 16  # simulations for one group
 _LOOSEST = 1e-4  # the rtol beyond which no slack is taken
 
 
-class Measurements(NamedTuple):
-    """One entry for each single value of a data set."""
-
-    time: np.ndarray
-    output: np.ndarray
-    value: np.ndarray
-    individual: np.ndarray
-
-
 class DrawSize(NamedTuple):
     """The simulations of a large group, and of a small one."""
 
@@ -158,16 +149,6 @@ class Problem(Study):
         """Those of each of the (groups, columns)."""
         stop, output = np.divmod(groups.cells, len(self.data.outputs))
         return self.design_sets[groups.design_set].times[groups.design[:, None], stop], output
-
-    def measurements(self, study: list[PaddedGroups] | None = None) -> Measurements:
-        """The values of the data, or of a `study` from `replicate`."""
-        found = []
-        for groups in study or self.groups:
-            real = (groups.counts > 0)[..., None] & groups.real[:, None]
-            time, output = (part[:, None] for part in self.times_and_outputs(groups))
-            parts = np.broadcast_arrays(time, output, groups.rows, groups.members[..., None])
-            found.append([part[real] for part in parts])
-        return Measurements(*map(np.concatenate, zip(*found, strict=True)))
 
 
 class Draws(NamedTuple):

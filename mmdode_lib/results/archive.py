@@ -51,7 +51,8 @@ def _from_format_3(entries: Entries) -> Entries:
     doses = entries["data.doses"]
     plain = np.tile([1, -3, 0, 0], (len(doses), 1))  # CMT, a RATE that is not stated, PERIOD, RESET
     changes = np.empty((0, 3 + len(entries["data.covariates"])))
-    return entries | {"data.doses": np.hstack([doses, plain]), "data.changes": changes}
+    covariates = entries["data.facts"][doses[:, 0].astype(int)]
+    return entries | {"data.doses": np.hstack([doses, plain, covariates]), "data.changes": changes}
 
 
 # Each takes a format to the next.

@@ -12,12 +12,14 @@ lazy import pandas as pd
 lazy from matplotlib.figure import Figure
 
 from .. import uncertainty
+from ..checks import Fitted
+from ..data import Data
 from ..engine import Options
 from ..equations import Names, as_dict
 from ..errors import as_array, one_of
 from ..kernels import Kernel
 from ..mmd import TestResult
-from ..objective import Choice, LearnedChoice, Problem, rounding_of
+from ..objective import Choice, LearnedChoice, Problem, rounding_of, with_scatter
 from ..parameters import Point
 from ..population import Population
 from ..tuning import refit
@@ -205,6 +207,51 @@ class Fit:
         options = {"rtol": min(self.rtol, Options().rtol)} | options
         return self.model.simulate(times, n, params={**self.params, **as_dict(params)}, **options)
 
+    def simulate_like(self, data: Data | None = None, *, seed: int | None = None) -> Data:
+        """``model.simulate_like`` at the estimate; by default for the data that were fitted."""
+        options: Any = {"params": self.params, "seed": seed, "rtol": min(self.rtol, Options().rtol)}
+        return self.model.simulate_like(self.data if data is None else data, **options)
+
+    @cached_property
+    def _fitted(self) -> Fitted:
+        """For the checks, the plots and `compare`."""
+        sizes = self.scatter.to_numpy().T
+        found = self._diagnostics.wrong_values, self._diagnostics.outliers
+        return Fitted(*with_scatter(self._problem, self._point, sizes), *found)
+
+    def individuals(self) -> pd.DataFrame:
+        """By id, each entry of the model's `effects`, given that individual's own data.
+
+        These are shrunk towards the population where an individual's data say little.
+        """
+        personal = self._fitted.personal
+        if not (personal and personal.effects):
+            raise ValueError(
+                "`individuals` gives the entries of an md.Model's `effects`, and this model has none."
+            )
+        return pd.DataFrame(personal.effects, pd.Index(self.data.ids, name="individual"), copy=True)
+
+    def residuals(self) -> pd.DataFrame:
+        """One row for each value that was `observed`, with what the model expects.
+
+        `population` is the median under the individual's design. `personal` is the value without
+        noise given their own data, or NaN for a `Simulator`. Under the right model, `npde` is
+        standard normal.
+        """
+        fitted = self._fitted
+        population, npde = fitted.median_and_npde.T
+        return pd.DataFrame(
+            {
+                "individual": self.data.ids[fitted.individual],
+                "time": fitted.time,
+                "output": np.array(self.data.outputs)[fitted.output],
+                "observed": fitted.value,
+                "population": population,
+                "personal": fitted.personal.values if fitted.personal else np.nan,
+                "npde": npde,
+            }
+        )
+
     def test(
         self,
         replicates: int = 199,
@@ -240,12 +287,30 @@ class Fit:
         return Refits(self._problem, self._point, self._choice, refit, seed, n_jobs, progress)
 
     def plot(self, kind: str = "bands", **options: Any) -> Figure:
-        """The data against the model's "bands" or "density"; or the "witness", "trace" or "starts"."""
+        """A figure of this `kind`. All but the last two take `outputs`, and `by`, a covariate.
+
+        * "bands": the predictive check, of the data's quantiles against the model's;
+        * "density": histograms under the model's density, at the `times`;
+        * "individuals": single ones, with these `ids`;
+        * "residuals": the data against predictions, and NPDE;
+        * "witness": where the data are denser or thinner than the model;
+        * "trace" and "starts": the way to the estimate.
+        """
         from . import plots
 
-        one_of(kind, "kind", "bands", "density", "trace", "witness", "starts")
-        tables = {"trace": [self.history], "starts": [self.starts]}
-        return getattr(plots, kind)(*tables.get(kind, [self._problem, self._point]), **options)
+        one_of(
+            kind,
+            "kind",
+            "bands",
+            "density",
+            "individuals",
+            "residuals",
+            "witness",
+            "trace",
+            "starts",
+        )
+        subject = {"trace": "history", "starts": "starts"}.get(kind, "_fitted")
+        return getattr(plots, kind)(getattr(self, subject), **options)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write everything but the model's code to one file, which `load` reads."""

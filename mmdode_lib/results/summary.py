@@ -103,8 +103,6 @@ def summarise(
     details = {}
     if np.isfinite(diagnostics.pvalue):
         details["fit"] = f"{_pvalue(diagnostics)}, for the hypothesis that the model is right"
-    if np.isfinite(diagnostics.mmd2):
-        details["MMD^2"] = f"{diagnostics.mmd2:.3g}"
     if diagnostics.covariance.size:
         source = f"{replicates} bootstrap replicates" if replicates else "sandwich"
         share = (np.diag(diagnostics.simulation) / np.diag(diagnostics.covariance)).max()

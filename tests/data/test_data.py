@@ -75,7 +75,6 @@ def test_workbooks_and_frames_give_the_same_data(save, tmp_path):
         ("3.5", "inf", "Row 4, column 'conc': 'inf' is infinite"),
         ("3.5", '"3,5"', "Row 3, column 'time': '0.5' has a point"),
         ("61", "heavy", "Row 5, column 'weight'.*get_dummies"),
-        ("3.5,70.5", "3.5,71", "Row 4, column 'weight'.*differs"),
         ("b,2,", "b,,", "Row 4, column 'time'.*no time"),
         ("b,2,", ",2,", "Row 4, column 'id'.*no id"),
         ("b,2,", "Total,2,", "'Total' looks like a summary"),

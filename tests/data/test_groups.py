@@ -27,7 +27,9 @@ def test_each_value_stands_once_at_its_own_time_and_covariate():
     for groups in padded:
         designs = sets[groups.design_set]
         time = designs.times[groups.design[:, None], groups.cells]
-        assert (groups.rows == 100 * designs.covariates[groups.design] + time[:, None]).all()
+        assert (
+            groups.rows == 100 * designs.designs.covariates[groups.design] + time[:, None]
+        ).all()
     assert sum(groups.sizes @ groups.real.sum(1) for groups in padded) == np.isfinite(y).sum()
 
 

@@ -132,7 +132,7 @@ class Schedule:
             parts[-1][..., TEMPLATE] = self._change * np.isfinite(designs.changes[..., 0])
         if self.gives_doses:
             assert designs.doses is not None
-            parts += [self._rows_of_routes(designs)] if self._of_ways else []
+            parts += [self._rows_of_routes(designs.doses)] if self._of_ways else []
             parts += [self._rows_of_listed(designs.doses)] if self._of_listed else []
         rows = np.concatenate(parts, 1)
         is_event = rows[..., TEMPLATE] > 0
@@ -150,10 +150,9 @@ class Schedule:
         rows[..., TEMPLATE], rows[..., AMOUNT] = templates, doses[:, places, Dose.AMOUNT]
         return rows
 
-    def _rows_of_routes(self, designs: Designs) -> np.ndarray:
+    def _rows_of_routes(self, doses: np.ndarray) -> np.ndarray:
         """Four for each dose, of which some are no event: reset, settle, begin and end."""
-        assert designs.doses is not None
-        time, amount, cmt, rate, period, resets = np.moveaxis(designs.doses, 2, 0)
+        time, amount, cmt, rate, period, resets = np.moveaxis(doses, 2, 0)[: len(Dose)]
         rows = self._blank(np.repeat(time[..., None], 4, 2))
         reset, settle, dose = rows[:, :, 0], rows[:, :, 1], rows[:, :, 2:]
         reset[..., TEMPLATE] = self._reset * resets
@@ -166,8 +165,7 @@ class Schedule:
         until = np.minimum.accumulate(later_resets[:, ::-1], 1)[:, ::-1]
         for column, values in (AMOUNT, amount), (RATE, rate), (PERIOD, period), (UNTIL, until):
             dose[..., column] = values[..., None]
-        if self._change:
-            dose[..., COVARIATES:] = _covariates_at(time, designs)[:, :, None]
+        dose[..., COVARIATES:] = doses[:, :, None, len(Dose) :]
         return rows.reshape(len(rows), -1, len(self._record))
 
 
@@ -193,14 +191,3 @@ def _unless_negative(time: Node, *values: Node) -> Node:
     for value in values:
         time = (value < 0).then("where", math.nan, time)
     return time
-
-
-def _covariates_at(times: np.ndarray, designs: Designs) -> np.ndarray:
-    """Those that change, at (designs, times)."""
-    assert designs.changes is not None
-    layout, found = designs.layout, []
-    first = designs.covariates[:, :1, [layout.covariates.index(name) for name in layout.changing]]
-    values = np.concatenate([first, designs.changes[..., 1:]], 1)
-    for own, changes, at in zip(values, designs.changes, times, strict=True):
-        found.append(own[np.searchsorted(changes[:, 0], at, "right")])
-    return np.array(found)

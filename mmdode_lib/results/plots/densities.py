@@ -9,17 +9,14 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from scipy.ndimage import gaussian_filter1d
 
+from ...checks import Fitted
 from ...data import Data
-from ...data.groups import conditions
 from ...errors import as_array
-from ...objective import Measurements, Problem, rounding_of
-from ...parameters import Point
-from .predictive import shown_outputs
+from ...objective import rounding_of
+from . import layout
 from .style import BLUE, ORANGE, name_axes, panels, with_legend
 
 _MOST_PANELS, _MOST_TIMES = 24, 8  # in all, and of one condition
-_ENOUGH = 20  # values for a histogram; times or conditions with fewer are pooled
-_SIMULATED, _MOST_STUDIES = 600_000, 200  # individuals, and copies of the data set
 _SHOWN = 0.002, 0.998  # the quantiles between which values are drawn
 _SKEWED = 4  # times the median: positive values that reach beyond get a log axis
 _FEWEST_BINS, _MOST_BINS = 8, 60
@@ -35,96 +32,67 @@ class _Panel(NamedTuple):
     first: float
     last: float
 
-    def values(self, study: Measurements, output: int) -> np.ndarray:
-        hair = 1e-9 * abs(study.time).max()  # by which a sample may follow a dose
-        in_time = (self.first <= study.time) & (study.time <= self.last + hair)
-        return study.value[in_time & self.individuals[study.individual] & (study.output == output)]
+    def holds(self, fitted: Fitted) -> np.ndarray:
+        in_time = (self.first <= fitted.time) & (fitted.time <= self.last)
+        return in_time & self.individuals[fitted.individual] & ~fitted.is_aside
 
 
 def density(
-    problem: Problem,
-    point: Point,
+    fitted: Fitted,
     outputs: Sequence[str] | None = None,
+    by: str | None = None,
     times: ArrayLike | None = None,
 ) -> Figure:
-    """Without `times`, up to eight evenly chosen ones are shown for each condition."""
-    data, shown, rng = problem.data, shown_outputs(problem, outputs), np.random.default_rng(0)
-    copies = np.clip(_SIMULATED // len(data), 2, _MOST_STUDIES)
-    studies = [problem.measurements(problem.replicate(point, rng)) for _ in range(copies)]
-    measured = problem.measurements()
-    simulated = Measurements(*map(np.concatenate, zip(*studies, strict=True)))
-    chosen = list(_panels(data, max(_MOST_PANELS // len(shown), 1), times))
+    """Without `times`, up to eight evenly chosen ones are shown for each condition, or value of `by`."""
+    data, studies = fitted.data, fitted.studies()
+    shown = layout.shown_outputs(data, outputs)
+    chosen = list(_panels(data, by, max(_MOST_PANELS // len(shown), 1), times))
     if not chosen:
         raise ValueError(f"The data have no measurement at the times {times!r}.")
     figure, grid = panels(len(chosen) * len(shown), size=(2.8, 2.1) if chosen[1:] else (5, 3))
     for row, output in zip(grid.reshape(len(shown), -1), shown, strict=True):
-        values = measured.value[measured.output == output]
-        low, middle, high = np.quantile(values, [_SHOWN[0], 0.5, _SHOWN[1]])
-        step = rounding_of(problem).step[output]
-        is_log = low > _FINER * step and high > _SKEWED * middle
         for axes, panel in zip(row, chosen, strict=True):
-            _draw(
-                axes, panel.values(measured, output), panel.values(simulated, output), step, is_log
-            )
-            name_axes(
-                axes,
-                data.outputs[output],
-                "density" * axes.get_subplotspec().is_first_col(),
-                panel.title,
-            )
+            own = panel.holds(fitted) & (fitted.output == output)
+            draw_density(axes, fitted, output, fitted.value[own], studies[:, own].ravel())
+            height = "density" * axes.get_subplotspec().is_first_col()
+            name_axes(axes, data.outputs[output], height, panel.title)
         _share_if_alike(row)
     return with_legend(figure)
 
 
-def _panels(data: Data, most: int, times: ArrayLike | None) -> Iterator[_Panel]:
-    condition = conditions(data)
-    if condition.max() >= min(most, len(data) / _ENOUGH):
-        condition = 0 * condition
-    count, spans = condition.max() + 1, []
-    for number in range(count):
-        own = data.time[condition[data.owner] == number]
+def _panels(data: Data, by: str | None, most: int, times: ArrayLike | None) -> Iterator[_Panel]:
+    everybody = np.ones(len(data), bool)
+    parts = (
+        layout.split_by(data, by)
+        if by
+        else layout.split_by_condition(data, everybody, most, layout.ENOUGH)
+    )
+    spans = []
+    for part in parts:
+        own = data.time[part.individuals[data.owner]]
         if times is None:
-            spans.append(_spans(own))
+            spans.append(layout.spans(own, _MOST_TIMES))
         else:
             spans.append([(t, t) for t in as_array(times, "times").ravel() if t in own])
     each = _MOST_TIMES if times is None else max(map(len, spans))
     while times is None and each > 1 and sum(min(len(own), each) for own in spans) > most:
         each -= 1
-    for number, own_spans in enumerate(spans):
-        members = condition == number
-        name = _condition_name(data, members.argmax()) if count > 1 else ""
+    for (name, members), own_spans in zip(parts, spans, strict=True):
         places = np.linspace(len(own_spans) - 1, 0, min(len(own_spans), each))[::-1]
         for first, last in (own_spans[i] for i in places.round().astype(int)):
-            when = f"t = {first:.4g}" + (f" to {last:.4g}" if last > first else "")
-            yield _Panel(when + name, members, first, last)
+            yield _Panel(f"t = {layout.span(first, last)}\n{name}".strip(), members, first, last)
 
 
-def _spans(times: np.ndarray) -> list[tuple[float, float]]:
-    """Each time if many share it, and otherwise stretches with about as many values each."""
-    distinct = np.unique(times)
-    if len(times) >= _ENOUGH * len(distinct):
-        return [(t, t) for t in distinct]
-    count = np.clip(len(times) // _ENOUGH, 1, _MOST_TIMES)
-    firsts = np.unique(np.quantile(times, np.arange(count) / count, method="lower"))
-    lasts = [*distinct[np.searchsorted(distinct, firsts[1:]) - 1], distinct[-1]]
-    return list(zip(firsts, lasts, strict=True))
-
-
-def _condition_name(data: Data, person: int) -> str:
-    pairs = zip(data.covariates, data.covariate_values[person], strict=True)
-    parts = [f"{name} = {value:g}" for name, value in pairs]
-    if data.dose:
-        parts.append(f"doses of {data.doses[data.doses[:, 0] == person, 2].sum():g}")
-    return "\n" + ", ".join(parts)
-
-
-def _draw(
-    axes: Axes, measured: np.ndarray, simulated: np.ndarray, step: float, is_log: bool
+def draw_density(
+    axes: Axes, fitted: Fitted, output: int, measured: np.ndarray, simulated: np.ndarray
 ) -> None:
     """Heights are shares for each unit of the axis, so on a log axis for each factor of e."""
     axes.set_yticks([])
     if not len(measured):
         return
+    step, values = rounding_of(fitted.problem).step[output], fitted.value[fitted.output == output]
+    low, middle, high = np.quantile(values, [_SHOWN[0], 0.5, _SHOWN[1]])
+    is_log = low > _FINER * step and high > _SKEWED * middle
     back = np.exp if is_log else np.asarray
     if is_log:
         measured, simulated = (np.log(v.clip(1e-300)) for v in (measured, simulated))

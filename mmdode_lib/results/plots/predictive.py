@@ -1,152 +1,181 @@
-"""Figures of the data against the fitted model, over time."""
+"""The predictive check: the data's quantiles beside those of whole simulated studies."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.ndimage import gaussian_filter
 
+from ...checks import Fitted
+from ...data import Data
 from ...data.groups import conditions
-from ...objective import Measurements, Problem
-from ...parameters import Point
-from .style import BLUE, ORANGE, name_axes, panels, with_legend
+from . import layout
+from .densities import draw_density
+from .style import BLUE, GREY, ORANGE, mark_aside, name_axes, panels, with_legend
 
-_MOST_PANELS, _MOST_OUTPUTS = 12, 4
-_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
-
-
-def shown_outputs(problem: Problem, outputs: Sequence[str] | None) -> list[int]:
-    known = problem.data.outputs
-    chosen = (
-        known[:_MOST_OUTPUTS] if outputs is None else problem.data.select(outputs=outputs).outputs
-    )
-    return [known.index(name) for name in chosen]
+_MOST_PANELS, _FEWEST_INDIVIDUALS, _MOST_BINS = 12, 5, 10
+_SHARED = 3  # individuals at the average time, from which times count as a common grid
+_DOSES = 3  # levels that make a dose response
+_QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
+_FOR_TAILS = 50  # values in a bin, below which its 10% and 90% stand in for its 5% and 95%
+_ERROR = 0.025, 0.975  # of a quantile, over simulated studies
+_MOST_DOTS = 3000
 
 
-def _simulate_like(
-    problem: Problem, point: Point, people: np.ndarray, times: np.ndarray
-) -> np.ndarray:
-    """About a thousand simulations under the covariates and doses of these individuals."""
-    data, params, found = problem.data, point.space.named(point.theta), []
-    for seed, person in enumerate(people):
-        known: dict[str, Any] = dict(
-            zip(data.covariates, data.covariate_values[person], strict=True)
-        )
-        known |= {"doses": data.doses[data.doses[:, 0] == person, 1:]} if data.dose else {}
-        options: Any = {"params": params, "covariates": known, "seed": seed, "on_failure": "nan"}
-        found.append(problem.model.simulate(times, 1024 // len(people), **options).cpu().numpy())
-    return np.concatenate(found)
+class _Panel(NamedTuple):
+    title: str
+    individuals: np.ndarray  # a mask
+    against: str | None = None  # the covariate on its axis, in place of time
 
 
-def bands(problem: Problem, point: Point, outputs: Sequence[str] | None = None) -> Figure:
-    """The data against the model's median and its central 50% and 90%, by condition if few."""
-    data, shown = problem.data, shown_outputs(problem, outputs)
-    condition = conditions(data)
-    apart = int(condition.max() + 1) * len(shown) <= _MOST_PANELS
-    groups = condition if apart else 0 * condition
-    count = groups.max() + 1
-    figure, grid = panels(
-        count * len(shown),
-        4 if count * len(shown) != 4 or count == 1 else 2,
-        (3.4, 2.6) if count * len(shown) > 2 else (5, 3.2),
-    )
-    moments = np.unique(data.time)
-    times = np.union1d(
-        np.linspace(moments[0], moments[-1], 100), moments[:: 1 + len(moments) // 100]
-    )
-    for group in range(count):
-        people, rows = np.flatnonzero(groups == group), groups[data.owner] == group
-        sample = people[:1] if apart else np.random.default_rng(0).permutation(people)[:64]
-        y = _simulate_like(problem, point, sample, times)
-        title = [
-            f"{k} = {v:g}"
-            for k, v in zip(data.covariates, data.covariate_values[people[0]], strict=True)
-        ]
-        title = [f"id {data.ids[people[0]]}"] * (len(people) == 1) + title
-        for axes, o in zip(grid[group::count], shown, strict=True):
-            if len(times) == 1:
-                _densities(axes, data.values[rows, o], y[:, 0, o])
-                name_axes(axes, data.outputs[o], "density", ", ".join(title) * apart)
+def bands(fitted: Fitted, outputs: Sequence[str] | None = None, by: str | None = None) -> Figure:
+    """One panel for each value of the covariate `by`; or else for each condition, if there are few."""
+    data, studies = fitted.data, fitted.studies()
+    shown = layout.shown_outputs(data, outputs)
+    chosen = _panels(data, by, max(_MOST_PANELS // len(shown), 1))
+    count = len(chosen) * len(shown)
+    figure, grid = panels(count, 2 if count == 4 else 3, (3.6, 2.7) if count > 2 else (5, 3.3))
+    for column, panel in zip(grid.reshape(len(shown), -1).T, chosen, strict=True):
+        inside = panel.individuals[fitted.individual]
+        x, curves = fitted.time, _curves(fitted, panel)
+        if panel.against:
+            x = layout.attribute(data, panel.against)[fitted.individual]
+        for axes, output in zip(column, shown, strict=True):
+            own, name = inside & (fitted.output == output), data.outputs[output]
+            kept, aside = own & ~fitted.is_aside, own & fitted.is_aside
+            name_axes(axes, layout.label(data, panel.against or "time"), name, panel.title)
+            if not kept.any():
                 continue
-            levels = np.nanquantile(y[..., o], _QUANTILES, axis=0)
-            axes.fill_between(
-                times, levels[0], levels[4], color=BLUE, alpha=0.15, lw=0, label="model 90%"
-            )
-            axes.fill_between(
-                times, levels[1], levels[3], color=BLUE, alpha=0.3, lw=0, label="model 50%"
-            )
-            axes.plot(times, levels[2], color=BLUE, label="model median")
-            _measurements(axes, pd.Series(data.values[rows, o], data.time[rows]).dropna())
-            name_axes(axes, "time", data.outputs[o], ", ".join(title) * apart)
+            if not np.ptp(x[own]):
+                draw_density(axes, fitted, output, fitted.value[kept], studies[:, kept].ravel())
+                name_axes(axes, name, "density", panel.title)
+                continue
+            if curves:
+                _on_curves(axes, curves[0], curves[1][..., output])
+                _at_common_times(axes, x[kept], fitted.value[kept], studies[:, kept])
+            else:
+                _in_bins(axes, x[kept], fitted.value[kept], studies[:, kept])
+            _scale(axes, x[kept] if panel.against else None, fitted.value[kept])
+            mark_aside(axes, x[aside], fitted.value[aside])
     return with_legend(figure)
 
 
-def _densities(axes: Axes, measured: np.ndarray, simulated: np.ndarray) -> None:
-    edges = np.histogram_bin_edges(measured[np.isfinite(measured)], 30).tolist()
-    axes.hist(
-        simulated[np.isfinite(simulated)], edges, density=True, color=BLUE, alpha=0.3, label="model"
+def _panels(data: Data, by: str | None, most: int) -> list[_Panel]:
+    found = []
+    for title, among in layout.split_by(data, by):
+        if response := _dose_response(data, among):
+            found.append(response._replace(title=", ".join(filter(None, (title, response.title)))))
+            among = among & ~response.individuals
+        if by is None and among.any():
+            parts = layout.split_by_condition(data, among, most - len(found), _FEWEST_INDIVIDUALS)
+            found += [_Panel(*part) for part in parts]
+        elif among.any():
+            found.append(_Panel(title, among))
+    return found
+
+
+def _dose_response(data: Data, among: np.ndarray) -> _Panel | None:
+    """The conditions that were all seen at just one time, if they differ in one covariate alone."""
+    condition = conditions(data)
+    first, last = np.full((2, condition.max() + 1), [[np.inf], [-np.inf]])
+    np.minimum.at(first, condition[data.owner], data.time)
+    np.maximum.at(last, condition[data.owner], data.time)
+    once = among & (first == last)[condition]
+    if not once.any() or np.ptp(first[condition[once]]):
+        return None
+    levels = {name: len(np.unique(v[once])) for name, v in layout.attributes(data).items()}
+    varying = [name for name, count in levels.items() if count > 1]
+    if len(varying) != 1 or levels[varying[0]] < _DOSES:
+        return None
+    return _Panel(f"t = {first[condition[once.argmax()]]:g}", once, varying[0])
+
+
+def _curves(fitted: Fitted, panel: _Panel) -> tuple[np.ndarray, np.ndarray] | None:
+    """Times and simulations, if the panel's individuals share their condition and their times."""
+    data, person = fitted.data, int(panel.individuals.argmax())
+    seen = data.time[panel.individuals[data.owner]]
+    is_common = len(seen) >= _SHARED * len(np.unique(seen)) and np.ptp(seen) > 0
+    if np.ptp(conditions(data)[panel.individuals]) or not is_common:
+        return None
+    times = np.union1d(
+        layout.curve_times(data, person, *layout.extremes(seen)), np.unique(seen)[:100]
     )
-    axes.hist(
-        measured[np.isfinite(measured)],
-        edges,
-        density=True,
-        color=ORANGE,
-        histtype="step",
+    return times, fitted.curves(person, times)
+
+
+def _on_curves(axes: Axes, times: np.ndarray, simulated: np.ndarray) -> None:
+    levels = np.nanquantile(simulated, _QUANTILES, axis=0)
+    for i, alpha, name in (0, 0.15, "model 90%"), (1, 0.3, "model 50%"):
+        axes.fill_between(
+            times, levels[i], levels[-1 - i], color=BLUE, alpha=alpha, lw=0, label=name
+        )
+    axes.plot(times, levels[2], color=BLUE, label="model median")
+
+
+def _at_common_times(axes: Axes, x: np.ndarray, values: np.ndarray, studies: np.ndarray) -> None:
+    if len(x) < layout.ENOUGH * len(np.unique(x)):
+        _dots(axes, x, values, ORANGE, 1.0)
+        return
+    centres, found, (low, high) = _quantiles(x, values, studies, _QUANTILES[::2])
+    where = np.tile(centres, len(found))
+    axes.vlines(
+        where, low.ravel(), high.ravel(), BLUE, lw=0.8, label="their range in simulated studies"
+    )
+    axes.plot(where, found.ravel(), "o", ms=2.5, color=ORANGE, label="data: 5%, median, 95%")
+
+
+def _in_bins(axes: Axes, x: np.ndarray, values: np.ndarray, studies: np.ndarray) -> None:
+    tail = 0.05 if len(x) >= _FOR_TAILS * len(layout.spans(x, _MOST_BINS)) else 0.1
+    centres, found, (low, high) = _quantiles(x, values, studies, (tail, 0.5, 1 - tail))
+    _dots(axes, x, values, GREY, 0.5)
+    for i, style in enumerate(("--", "-", "--")):
+        shade: dict = {"color": BLUE, "alpha": 0.2 if i != 1 else 0.4}
+        name = "their range in simulated studies" if i == 1 else None
+        if len(centres) > 1:
+            axes.fill_between(centres, low[i], high[i], lw=0, label=name, **shade)
+        else:
+            axes.vlines(centres, low[i], high[i], lw=8, label=name, **shade)
+        name = f"data: {tail:.0%}, median, {1 - tail:.0%}" if i == 1 else None
+        axes.plot(centres, found[i], style, marker="o", ms=3, color=ORANGE, label=name)
+
+
+def _quantiles(
+    x: np.ndarray, values: np.ndarray, studies: np.ndarray, levels: Sequence[float]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each bin's median x; the data's (levels, bins); and (2, levels, bins) of the `studies`."""
+    centres, found, errors = [], [], []
+    for first, last in layout.spans(x, _MOST_BINS):
+        inside = (first <= x) & (x <= last)
+        own = studies[:, inside]
+        quantile = np.nanquantile if np.isnan(own).any() else np.quantile
+        centres.append(np.median(x[inside]))
+        found.append(np.quantile(values[inside], levels))
+        errors.append(quantile(quantile(own, levels, axis=1), _ERROR, axis=1))
+    return np.array(centres), np.transpose(found), np.stack(errors, 2)
+
+
+def _dots(axes: Axes, x: np.ndarray, values: np.ndarray, colour: str, alpha: float) -> None:
+    some = np.random.default_rng(0).permutation(len(x))[:_MOST_DOTS]
+    size = 3 if len(x) < 300 else 1
+    axes.plot(
+        x[some],
+        values[some],
+        "o",
+        ms=size,
+        mew=0,
+        color=colour,
+        alpha=alpha,
         label="data",
+        zorder=1.5,
     )
 
 
-def _measurements(axes: Axes, values: pd.Series) -> None:
-    if len(values) >= 20 * values.index.nunique() > 0:
-        levels = values.groupby(level=0).quantile(np.array(_QUANTILES))
-        axes.plot(
-            levels.index.get_level_values(0),
-            levels,
-            "o",
-            ms=2.5,
-            color=ORANGE,
-            label="data, same quantiles",
+def _scale(axes: Axes, doses: np.ndarray | None, values: np.ndarray) -> None:
+    if layout.needs_log(values):
+        axes.set_yscale("log")
+        axes.set_ylim(bottom=max(axes.get_ylim()[0], values.min() / 3))
+    if doses is not None and doses.min() >= 0 and layout.needs_log(doses[doses > 0]):
+        axes.set_xscale(
+            "symlog", linthresh=10 ** np.floor(np.log10(doses[doses > 0].min())), linscale=0.5
         )
-    else:
-        values = values.sample(min(len(values), 3000), random_state=0)
-        axes.plot(
-            values.index, values, "o", ms=3 if len(values) < 300 else 1, color=ORANGE, label="data"
-        )
-
-
-def witness(problem: Problem, point: Point, outputs: Sequence[str] | None = None) -> Figure:
-    """The witness of each output at each time: a smoothed density of the data, less the model's."""
-    data, shown, rng = problem.data, shown_outputs(problem, outputs), np.random.default_rng(0)
-    count = np.clip(20_000 // len(data), 1, 20)  # of simulated studies
-    copies = [problem.measurements(problem.replicate(point, rng)) for _ in range(count)]
-    moments = np.unique(data.time)
-    centres = (
-        moments if len(moments) <= 60 else np.unique(np.quantile(data.time, np.linspace(0, 1, 20)))
-    )
-    ends = centres[[0, -1]] + (
-        0.5 if len(centres) == 1 else np.diff(centres)[[0, -1]] / 2
-    ) * np.array([-1, 1])
-    edges = np.concatenate([ends[:1], (centres[1:] + centres[:-1]) / 2, ends[1:]])
-
-    def cells(studies: Sequence[Measurements], output: int) -> np.ndarray:
-        """The times and values of one output, as two rows."""
-        time, which, value, _ = map(np.concatenate, zip(*studies, strict=True))
-        return np.array([time, value])[:, which == output]
-
-    figure, grid = panels(len(shown), 2, (4.6, 3))
-    for axes, o in zip(grid, shown, strict=True):
-        measured, simulated = cells([problem.measurements()], o), cells(copies, o)
-        heights = np.histogram_bin_edges(
-            measured[1], 120, tuple(np.quantile(measured[1], [0.001, 0.999]))
-        )
-        a, b = (np.histogram2d(x[0], x[1], [edges, heights])[0] for x in (measured, simulated))
-        gap = (a - b / len(copies)) / np.histogram(measured[0], edges)[0].clip(1)[:, None]
-        gap = gaussian_filter(gap, (0, 3)) * 3 * np.sqrt(2 * np.pi)
-        top = max(abs(gap).max(), 0.05)
-        mesh = axes.pcolormesh(edges, heights, gap.T, cmap="RdBu_r", vmin=-top, vmax=top)
-        figure.colorbar(mesh, label="witness (red: more data than model)")
-        name_axes(axes, "time", data.outputs[o])
-    return figure

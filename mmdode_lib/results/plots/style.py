@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 COLOURS = BLUE, ORANGE, GREEN, PINK, YELLOW = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00"
+GREY = "0.55"
 
 
 def panels(
@@ -49,6 +50,13 @@ def name_axes(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
     axes.set_title(title, parse_math=False, fontsize="medium")
 
 
+def mark_aside(axes: Axes, x: np.ndarray, y: np.ndarray) -> None:
+    """Values that the fit set aside. One that is off the scale is drawn at its edge."""
+    if len(x):
+        limits = axes.set_ylim(axes.get_ylim())
+        axes.plot(x, y.clip(*limits), "x", ms=4, color="black", clip_on=False, label="set aside")
+
+
 def with_legend(figure: Figure) -> Figure:
     found: dict[str, Any] = {}
     for axes in figure.axes:
@@ -58,7 +66,7 @@ def with_legend(figure: Figure) -> Figure:
             list(found.values()),
             list(found),
             loc="outside upper center",
-            ncols=int(figure.get_figwidth() / 1.7),
+            ncols=max(1, int(figure.get_figwidth() / (0.6 + 0.065 * max(map(len, found))))),
             frameon=False,
         )
     return figure
