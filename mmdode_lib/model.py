@@ -87,9 +87,12 @@ class Model(Population):
 
     def with_noise(self, noise: Noise, params: Mapping[str, object]) -> Model:
         own = self.equations
+        measure = (
+            own.observe
+        )  # the engine watches all that a function can reach, so not all of `own`
 
         def observe(t: torch.Tensor, x: torch.Tensor, p: Any, draw: Any) -> torch.Tensor:
-            seen = own.observe(t, x, p, draw) if own.observe else x
+            seen = measure(t, x, p, draw) if measure else x
             return noise(vector(seen, "the observation"), p, draw)
 
         return Model(

@@ -12,7 +12,7 @@ from .personal import Cohort, Personal, personal
 from .residuals import median_and_npde
 
 _SIMULATED_VALUES = 2**22
-_FEWEST_STUDIES, _MOST_STUDIES = 20, 300
+_FEWEST_STUDIES, _MOST_STUDIES = 40, 300
 _CURVES = 2048  # simulations, whose quantiles are drawn as curves
 
 
@@ -44,6 +44,18 @@ class Fitted:
             return None
         return personal(self.problem, self.point.theta, ~self._is_wrong)
 
+    @cached_property
+    def sample(self) -> Fitted:
+        """So few of the individuals that their `studies` are affordable; all, unless they are very many."""
+        share = _SIMULATED_VALUES / _FEWEST_STUDIES / len(self.value)
+        if share >= 1:
+            return self
+        chosen = np.random.default_rng(0).permutation(len(self.data)) < share * len(self.data)
+        aside = np.flatnonzero(self.is_aside[chosen[self.individual]])
+        problem = self.problem.on(self.data.keep(chosen[self.data.owner]))
+        return Fitted(problem, self.point, aside, aside[:0])
+
+    @cached_property
     def studies(self) -> np.ndarray:
         """(studies, values), each simulated as a whole; NaN where a solve failed."""
         count = np.clip(_SIMULATED_VALUES // len(self.value), _FEWEST_STUDIES, _MOST_STUDIES)

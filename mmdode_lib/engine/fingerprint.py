@@ -53,7 +53,7 @@ def _open(item: object, found: list[object], stack: list[object]) -> None:
         ]
     elif isinstance(item, np.ndarray) and item.dtype != object:
         found += [item.shape, item.dtype, item.tobytes()]
-    elif isinstance(item, _CODE) and _from_library(item):
+    elif isinstance(item, _CODE) and (_from_library(item) or _is_our_class(item)):
         found.append(item)
     elif isinstance(item, types.FunctionType):
         found.append(item.__code__)
@@ -93,6 +93,11 @@ _EMPTY = types.CellType()
 def _from_library(item: object) -> bool:
     name = item.__name__ if isinstance(item, types.ModuleType) else getattr(item, "__module__", "")
     return isinstance(item, np.ufunc) or (name or "").partition(".")[0] in _LIBRARIES
+
+
+def _is_our_class(item: object) -> bool:
+    """Such as ``md.Route``, which a model's functions may name, and which never changes."""
+    return isinstance(item, type) and item.__module__.startswith("mmdode_lib.")
 
 
 @functools.lru_cache(maxsize=256)

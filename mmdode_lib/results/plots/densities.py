@@ -44,7 +44,8 @@ def density(
     times: ArrayLike | None = None,
 ) -> Figure:
     """Without `times`, up to eight evenly chosen ones are shown for each condition, or value of `by`."""
-    data, studies = fitted.data, fitted.studies()
+    fitted = fitted.sample
+    data, studies = fitted.data, fitted.studies
     shown = layout.shown_outputs(data, outputs)
     chosen = list(_panels(data, by, max(_MOST_PANELS // len(shown), 1), times))
     if not chosen:

@@ -12,8 +12,9 @@ from ...errors import unknown
 
 ENOUGH = 20  # values for a histogram or for quantiles; times with fewer are pooled
 _MOST_OUTPUTS, _MOST_LEVELS = 4, 8
+_FEW_BINS = 4  # that are made even if each then has only half enough
 _THIRDS = 0, 1 / 3, 2 / 3  # where the parts of a covariate with more levels begin
-_WIDE = 30  # times: positive values that span more get a log axis
+_WIDE = 15  # times: positive values that span more get a log axis
 
 
 class Part(NamedTuple):
@@ -70,21 +71,42 @@ def split_by_condition(data: Data, among: np.ndarray, most: int, fewest: int) ->
     if len(numbers) > min(most, among.sum() / fewest):
         return [Part("", among)]
     varying = {label(data, k): v for k, v in attributes(data).items() if np.ptp(v)}
-    masks = (among & (condition == number) for number in numbers)
+    masks = [among & (condition == number) for number in numbers]
+    masks.sort(key=lambda mask: [values[mask.argmax()] for values in varying.values()])
     return [
         Part(", ".join(f"{k} = {v[m.argmax()]:g}" for k, v in varying.items()), m) for m in masks
     ]
 
 
 def spans(times: np.ndarray, most: int) -> list[tuple[float, float]]:
-    """Each time if many share it, and otherwise at `most` stretches with about as many values each."""
+    """Each time if many share it, and otherwise at `most` stretches, which keep clusters together."""
     distinct = np.unique(times)
     if len(times) >= ENOUGH * len(distinct):
         return [(t, t) for t in distinct]
-    count = np.clip(len(times) // ENOUGH, 1, most)
-    firsts = np.unique(np.quantile(times, np.arange(count) / count, method="lower"))
-    lasts = [*distinct[np.searchsorted(distinct, firsts[1:]) - 1], distinct[-1]]
-    return list(zip(firsts, lasts, strict=True))
+    fewest, parts = max(ENOUGH // 2, len(times) // (3 * most)), [np.sort(times)]
+    while len(parts) < np.clip(len(times) // ENOUGH, _FEW_BINS, most):
+        gains, cuts = zip(*(_best_cut(part, fewest) for part in parts), strict=True)
+        if not gains[i := int(np.argmax(gains))]:
+            break
+        parts[i : i + 1] = np.split(parts[i], [cuts[i]])
+    return [extremes(part) for part in parts]
+
+
+def _best_cut(ascending: np.ndarray, fewest: int) -> tuple[float, int]:
+    """The most by which a cut in two lowers their sum of squares, and how many come before it."""
+    n = len(ascending)
+    before = np.arange(1, n + 1)
+    gains = np.cumsum(ascending - ascending.mean()) ** 2 * n / (before * (n - before)).clip(1)
+    gains *= (np.diff(ascending, append=np.inf) > 0) & (np.minimum(before, n - before) >= fewest)
+    return gains.max(), int(before[gains.argmax()])
+
+
+def edges(spans: list[tuple[float, float]]) -> np.ndarray:
+    """Of bins that touch, halfway between the `spans`."""
+    firsts, lasts = np.transpose(spans)
+    between = (firsts[1:] + lasts[:-1]) / 2
+    margins = (between[0] - lasts[0], firsts[-1] - between[-1]) if len(between) else (0.5, 0.5)
+    return np.concatenate([firsts[:1] - margins[0], between, lasts[-1:] + margins[1]])
 
 
 def extremes(values: np.ndarray) -> tuple[float, float]:

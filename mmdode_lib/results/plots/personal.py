@@ -11,10 +11,10 @@ from scipy import special
 from ...checks import Fitted
 from ...engine import Dose
 from . import layout
-from .style import BLUE, GREEN, GREY, ORANGE, mark_aside, name_axes, panels, with_legend
+from .style import BLUE, GREEN, GREY, ORANGE, dots, mark_aside, name_axes, panels, with_legend
 
 _MOST_PANELS, _SIMULATIONS = 12, 256
-_MOST_DOTS, _MOST_BINS = 3000, 10
+_MOST_BINS = 10
 
 
 def individuals(
@@ -79,28 +79,22 @@ def residuals(
     figure, grid = panels(columns * len(shown), columns, (2.9, 2.8))
     for row, output in zip(grid.reshape(len(shown), -1), shown, strict=True):
         own, name = fitted.output == output, data.outputs[output]
-        kept, aside = np.flatnonzero(own & ~fitted.is_aside), own & fitted.is_aside
-        some = np.random.default_rng(0).permutation(kept)[:_MOST_DOTS]
+        kept, aside = own & ~fitted.is_aside, own & fitted.is_aside
         for axes, (kind, predicted) in zip(row, predictions.items(), strict=False):
-            _against_prediction(axes, predicted[some], fitted.value[some])
+            _against_prediction(axes, predicted[kept], fitted.value[kept])
             mark_aside(axes, predicted[aside], fitted.value[aside])
             name_axes(axes, f"{kind} prediction", name)
-        _dots(row[-2], x[some], npde[some])
+        dots(row[-2], x[kept], npde[kept], ORANGE, 0.6)
         _trend(row[-2], x[kept], npde[kept])
         name_axes(row[-2], layout.label(data, by or "time"), "NPDE")
         _normal_quantiles(row[-1], npde[kept])
     return with_legend(figure)
 
 
-def _dots(axes: Axes, x: np.ndarray, y: np.ndarray) -> None:
-    size, alpha = (3.5, 0.8) if len(x) < 300 else (2, 0.4)
-    axes.plot(x, y, "o", ms=size, mew=0, alpha=alpha, color=ORANGE)
-
-
 def _against_prediction(axes: Axes, predicted: np.ndarray, observed: np.ndarray) -> None:
     both = np.concatenate([predicted, observed])
     both = both[np.isfinite(both)]
-    _dots(axes, predicted, observed)
+    dots(axes, predicted, observed, ORANGE, 0.6)
     axes.plot(layout.extremes(both), layout.extremes(both), color=BLUE, lw=1, label="expected")
     if layout.needs_log(both):
         axes.set(xscale="log", yscale="log")

@@ -12,7 +12,7 @@ from ...data import Data
 from ...data.groups import conditions
 from . import layout
 from .densities import draw_density
-from .style import BLUE, GREY, ORANGE, mark_aside, name_axes, panels, with_legend
+from .style import BLUE, GREY, ORANGE, dots, mark_aside, name_axes, panels, with_legend
 
 _MOST_PANELS, _FEWEST_INDIVIDUALS, _MOST_BINS = 12, 5, 10
 _SHARED = 3  # individuals at the average time, from which times count as a common grid
@@ -20,7 +20,6 @@ _DOSES = 3  # levels that make a dose response
 _QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
 _FOR_TAILS = 50  # values in a bin, below which its 10% and 90% stand in for its 5% and 95%
 _ERROR = 0.025, 0.975  # of a quantile, over simulated studies
-_MOST_DOTS = 3000
 
 
 class _Panel(NamedTuple):
@@ -31,11 +30,12 @@ class _Panel(NamedTuple):
 
 def bands(fitted: Fitted, outputs: Sequence[str] | None = None, by: str | None = None) -> Figure:
     """One panel for each value of the covariate `by`; or else for each condition, if there are few."""
-    data, studies = fitted.data, fitted.studies()
+    fitted = fitted.sample
+    data, studies = fitted.data, fitted.studies
     shown = layout.shown_outputs(data, outputs)
     chosen = _panels(data, by, max(_MOST_PANELS // len(shown), 1))
     count = len(chosen) * len(shown)
-    figure, grid = panels(count, 2 if count == 4 else 3, (3.6, 2.7) if count > 2 else (5, 3.3))
+    figure, grid = panels(count, 2 if count == 4 else 3, (4.4, 2.8) if count > 2 else (5, 3.3))
     for column, panel in zip(grid.reshape(len(shown), -1).T, chosen, strict=True):
         inside = panel.individuals[fitted.individual]
         x, curves = fitted.time, _curves(fitted, panel)
@@ -56,7 +56,8 @@ def bands(fitted: Fitted, outputs: Sequence[str] | None = None, by: str | None =
                 _at_common_times(axes, x[kept], fitted.value[kept], studies[:, kept])
             else:
                 _in_bins(axes, x[kept], fitted.value[kept], studies[:, kept])
-            _scale(axes, x[kept] if panel.against else None, fitted.value[kept])
+            is_log = layout.needs_log(fitted.value[(fitted.output == output) & ~fitted.is_aside])
+            _scale(axes, x[kept] if panel.against else None, fitted.value[kept], is_log)
             mark_aside(axes, x[aside], fitted.value[aside])
     return with_legend(figure)
 
@@ -115,29 +116,39 @@ def _on_curves(axes: Axes, times: np.ndarray, simulated: np.ndarray) -> None:
 
 def _at_common_times(axes: Axes, x: np.ndarray, values: np.ndarray, studies: np.ndarray) -> None:
     if len(x) < layout.ENOUGH * len(np.unique(x)):
-        _dots(axes, x, values, ORANGE, 1.0)
+        dots(axes, x, values, ORANGE, 1.0, label="data")
         return
     centres, found, (low, high) = _quantiles(x, values, studies, _QUANTILES[::2])
     where = np.tile(centres, len(found))
     axes.vlines(
         where, low.ravel(), high.ravel(), BLUE, lw=0.8, label="their range in simulated studies"
     )
-    axes.plot(where, found.ravel(), "o", ms=2.5, color=ORANGE, label="data: 5%, median, 95%")
+    axes.plot(
+        where,
+        found.ravel(),
+        "o",
+        ms=2.5 if len(centres) < 25 else 1.3,
+        color=ORANGE,
+        label="data: 5%, median, 95%",
+    )
 
 
 def _in_bins(axes: Axes, x: np.ndarray, values: np.ndarray, studies: np.ndarray) -> None:
-    tail = 0.05 if len(x) >= _FOR_TAILS * len(layout.spans(x, _MOST_BINS)) else 0.1
+    spans = layout.spans(x, _MOST_BINS)
+    tail = 0.05 if len(x) >= _FOR_TAILS * len(spans) else 0.1
     centres, found, (low, high) = _quantiles(x, values, studies, (tail, 0.5, 1 - tail))
-    _dots(axes, x, values, GREY, 0.5)
-    for i, style in enumerate(("--", "-", "--")):
-        shade: dict = {"color": BLUE, "alpha": 0.2 if i != 1 else 0.4}
-        name = "their range in simulated studies" if i == 1 else None
-        if len(centres) > 1:
-            axes.fill_between(centres, low[i], high[i], lw=0, label=name, **shade)
+    edges = layout.edges(spans).clip(*layout.extremes(x))
+    dots(axes, x, values, GREY, 0.5, label="data")
+    names = "their range in simulated studies", f"data: {tail:.0%}, median, {1 - tail:.0%}"
+    for i, (style, alpha) in enumerate([("--", 0.2), ("-", 0.4), ("--", 0.2)]):
+        of_range, of_data = names if style == "-" else (None, None)
+        shade: dict = {"color": BLUE, "alpha": alpha, "lw": 0, "label": of_range}
+        if all(first == last for first, last in spans):
+            axes.fill_between(centres, low[i], high[i], **shade)
         else:
-            axes.vlines(centres, low[i], high[i], lw=8, label=name, **shade)
-        name = f"data: {tail:.0%}, median, {1 - tail:.0%}" if i == 1 else None
-        axes.plot(centres, found[i], style, marker="o", ms=3, color=ORANGE, label=name)
+            axes.stairs(high[i], edges, baseline=low[i], fill=True, **shade)
+        axes.plot(centres, found[i], style, marker="o", ms=3, color=ORANGE, label=of_data)
+    axes.use_sticky_edges = False
 
 
 def _quantiles(
@@ -155,26 +166,11 @@ def _quantiles(
     return np.array(centres), np.transpose(found), np.stack(errors, 2)
 
 
-def _dots(axes: Axes, x: np.ndarray, values: np.ndarray, colour: str, alpha: float) -> None:
-    some = np.random.default_rng(0).permutation(len(x))[:_MOST_DOTS]
-    size = 3 if len(x) < 300 else 1
-    axes.plot(
-        x[some],
-        values[some],
-        "o",
-        ms=size,
-        mew=0,
-        color=colour,
-        alpha=alpha,
-        label="data",
-        zorder=1.5,
-    )
-
-
-def _scale(axes: Axes, doses: np.ndarray | None, values: np.ndarray) -> None:
-    if layout.needs_log(values):
+def _scale(axes: Axes, doses: np.ndarray | None, values: np.ndarray, is_log: bool) -> None:
+    if is_log:
         axes.set_yscale("log")
         axes.set_ylim(bottom=max(axes.get_ylim()[0], values.min() / 3))
+        axes.yaxis.set_minor_formatter("")
     if doses is not None and doses.min() >= 0 and layout.needs_log(doses[doses > 0]):
         axes.set_xscale(
             "symlog", linthresh=10 ** np.floor(np.log10(doses[doses > 0].min())), linscale=0.5

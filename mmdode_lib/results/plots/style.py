@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 COLOURS = BLUE, ORANGE, GREEN, PINK, YELLOW = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00"
 GREY = "0.55"
+_MOST_DOTS = 3000
 
 
 def panels(
@@ -48,6 +49,19 @@ def name_axes(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
     axes.set_xlabel(x, parse_math=False)
     axes.set_ylabel(y, parse_math=False)
     axes.set_title(title, parse_math=False, fontsize="medium")
+
+
+def dots(
+    axes: Axes, x: np.ndarray, y: np.ndarray, colour: str, alpha: float, **options: Any
+) -> None:
+    """Single values, or a sample of them if they are many."""
+    some, size = (
+        np.random.default_rng(0).permutation(len(x))[:_MOST_DOTS],
+        3.5 if len(x) < 300 else 1.8,
+    )
+    axes.plot(
+        x[some], y[some], "o", ms=size, mew=0, color=colour, alpha=alpha, zorder=1.5, **options
+    )
 
 
 def mark_aside(axes: Axes, x: np.ndarray, y: np.ndarray) -> None:

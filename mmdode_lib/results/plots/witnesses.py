@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from ...checks import Fitted
 from . import layout
-from .style import name_axes, panels
+from .style import dots, name_axes, panels
 
 _LEVELS = [-8, -5, -3, -2, 2, 3, 5, 8]  # standard errors; white between the middle two
 _BINS, _SMOOTHING = 100, 3  # of the values; the kernel's width is in bins
@@ -18,7 +18,8 @@ _MOST_TIMES = 20
 
 def witness(fitted: Fitted, outputs: Sequence[str] | None = None, by: str | None = None) -> Figure:
     """At each time, a smoothed density of the data less the model's, over its spread between studies."""
-    data, studies = fitted.data, fitted.studies()
+    fitted = fitted.sample
+    data, studies = fitted.data, fitted.studies
     shown, parts = layout.shown_outputs(data, outputs), layout.split_by(data, by)
     figure, grid = panels(len(shown) * len(parts), 3 if by else 2, (4.6, 3))
     colours = BoundaryNorm(_LEVELS, 256, extend="both")
@@ -28,23 +29,21 @@ def witness(fitted: Fitted, outputs: Sequence[str] | None = None, by: str | None
             own = (fitted.output == output) & among[fitted.individual] & ~fitted.is_aside
             if not own.any():
                 continue
-            times, values = _time_edges(fitted.time[own]), fitted.value[own]
+            times, values = (
+                layout.edges(layout.spans(fitted.time[own], _MOST_TIMES)),
+                fitted.value[own],
+            )
             heights = _value_edges(values, studies[0, own])
             column = np.searchsorted(times, fitted.time[own], "right") - 1
             z = _standardised(column, heights, np.vstack([values, studies[:, own]]))
             mesh = axes.pcolormesh(
                 times, heights, z.T, cmap="RdBu_r", norm=colours, rasterized=True
             )
+            dots(axes, fitted.time[own], values, "black", 0.25)
+            axes.set_ylim(heights[0], heights[-1])
             axes.set_yscale("log" if layout.needs_log(values) else "linear")
     figure.colorbar(mesh, ax=grid.tolist(), label="data less model, in standard errors")
     return figure
-
-
-def _time_edges(times: np.ndarray) -> np.ndarray:
-    firsts, lasts = np.transpose(layout.spans(times, _MOST_TIMES))
-    between = (firsts[1:] + lasts[:-1]) / 2
-    margins = (between[0] - lasts[0], firsts[-1] - between[-1]) if len(between) else (0.5, 0.5)
-    return np.concatenate([firsts[:1] - margins[0], between, lasts[-1:] + margins[1]])
 
 
 def _value_edges(values: np.ndarray, simulated: np.ndarray) -> np.ndarray:
