@@ -28,11 +28,13 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.calls
 	$(BIN)/python -m benchmarks.trials
 	$(BIN)/python -m benchmarks.abrupt
+	$(BIN)/python -m benchmarks.dosing scaling
 
 studies: .venv/installed
 	$(BIN)/python -m benchmarks.thesis
 	$(BIN)/python -m benchmarks.zoo
 	$(BIN)/python -m benchmarks.inference
+	$(BIN)/python -m benchmarks.dosing needless individuals
 	$(BIN)/python -m benchmarks.open_problems
 
 # torch goes first and alone, so that pip's own settings decide which build it is.

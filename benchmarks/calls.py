@@ -44,7 +44,7 @@ jax.jit(jax.jacfwd(loss))(jnp.array([1.0, 2.0, 3.0])).block_until_ready()
 """
 
 
-def _measured(call: Callable[[], Any]) -> tuple[float, float]:
+def measured(call: Callable[[], Any]) -> tuple[float, float]:
     """Milliseconds, and the peak of the megabytes allocated for Python objects and arrays."""
     elapsed = seconds(call, 0)
     tracemalloc.start()
@@ -92,7 +92,7 @@ def scaling() -> None:
     for scale in 1, 10:
         with tempfile.TemporaryDirectory() as folder:
             found.append(
-                {name: _measured(call) for name, call in calls(scale, Path(folder)).items()}
+                {name: measured(call) for name, call in calls(scale, Path(folder)).items()}
             )
     row(
         "call",

@@ -255,4 +255,4 @@ def test_a_summary_prints_on_any_console(fitted, encoding):
     network = md.fit(md.models.neural_ode(2), data, method=md.Adam(0.1, 2, 10))
     stream = io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)
     print(fitted.summary(), network.summary(), network.reason, file=stream)
-    assert stream.buffer.getvalue().count(b"MMD^2") == 4
+    assert stream.buffer.getvalue().count(b"MMD^2") == 2

@@ -83,7 +83,7 @@ class _Part(NamedTuple):
 
 def personal(problem: Problem, theta: np.ndarray, counts: np.ndarray) -> Personal:
     """Only the values for which `counts` is true are evidence."""
-    n, parts = len(problem.data), []
+    n, parts = len(problem.data), list[_Part]()
     for groups in problem.groups:
         is_few = groups.sizes.min() >= _MANY and groups.cells.shape[1] <= _FEW_VALUES
         parts += (_by_neighbours if is_few else _by_regression)(problem, theta, groups, counts)

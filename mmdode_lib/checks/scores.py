@@ -4,7 +4,7 @@ For an individual with the values x, and simulations Y and Y′ under their desi
 
     S = E‖Y − x‖ − ½ E‖Y − Y′‖.
 
-Its mean is half of MMD², but for a term that all models share (Gneiting and Raftery, 2007). Values
+Its mean is half of MMD², but for a term that all models share. Values
 are whitened by the simulations of all models together, so the kernel favours none.
 
 A model scores better on the data that it was fitted to than on new data, by about tr(HV), where H is

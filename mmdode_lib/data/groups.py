@@ -9,7 +9,7 @@ make two groups, {A, B} and {C}, and one design with the times 1, 2 and 5. The f
 the *cells* 0 and 1 of a simulation, and the second reads 1 and 2.
 
 So that no Python loop runs over individuals, groups of about the same size are padded into one
-`PaddedGroups`, and designs into one `DesignSet`. Only this module and `objective` see the padding.
+`PaddedGroups`, and designs into one `DesignSet`. Only `study`, `objective` and `checks` see the padding.
 """
 
 from typing import NamedTuple

@@ -81,7 +81,7 @@ def _difference(a: Data, b: Data) -> str | None:
     ):
         if not np.array_equal(getattr(a, field), getattr(b, field), equal_nan=True):
             return what
-    if not np.array_equal(*(each.doses[:, : 1 + len(Dose)] for each in (a, b))):
+    if not np.array_equal(a.doses[:, : 1 + len(Dose)], b.doses[:, : 1 + len(Dose)]):
         return "doses"
     ours, theirs = (dict(zip(d.covariates, d.covariates_of_rows().T, strict=True)) for d in (a, b))
     for i, name in enumerate(b.covariates):

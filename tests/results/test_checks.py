@@ -37,8 +37,16 @@ def own_times(n, count, noise=0.5, seed=0):
     rng = np.random.default_rng(seed)
     t, effects = np.sort(rng.uniform(0, 3, (n, count))), rng.normal([5, 2], [1, 0.5], (n, 2))
     logs = rng.normal(effects[:, :1] + effects[:, 1:] * t, noise)
-    table = pd.DataFrame({"id": np.arange(t.size) // count, "t": t.ravel(), "y": np.exp(logs).ravel()})
-    return md.Data.long(table.assign(arm=table.id % 2), id="id", time="t", values="y", covariates="arm"), t, logs
+    table = pd.DataFrame(
+        {"id": np.arange(t.size) // count, "t": t.ravel(), "y": np.exp(logs).ravel()}
+    )
+    return (
+        md.Data.long(
+            table.assign(arm=table.id % 2), id="id", time="t", values="y", covariates="arm"
+        ),
+        t,
+        logs,
+    )
 
 
 def exact_law(t, logs, scatter):
@@ -57,13 +65,19 @@ def test_individual_estimates_are_those_of_the_linear_mixed_model(count, noise):
     mean, spread = exact_law(t, logs, noise**2 * np.eye(count))
     estimates = np.column_stack([found.effects["a"], found.effects["b"]])
     assert np.sqrt(np.mean(((estimates - mean) / spread) ** 2)) < 0.35
-    assert np.log(found.values) == approx((estimates[:, :1] + estimates[:, 1:] * t).ravel(), rel=1e-5)
+    assert np.log(found.values) == approx(
+        (estimates[:, :1] + estimates[:, 1:] * t).ravel(), rel=1e-5
+    )
 
 
 def test_the_correlated_noise_of_an_sde_is_allowed_for():
     rng, t = np.random.default_rng(0), np.tile(np.linspace(0.2, 3, 15), (80, 1))
     scatter = 0.7**2 * np.minimum.outer(t[0], t[0]) + 0.05**2 * np.eye(15)
-    logs = rng.normal(5, 1, (80, 1)) + rng.normal(2, 0.5, (80, 1)) * t + rng.multivariate_normal(0 * t[0], scatter, 80)
+    logs = (
+        rng.normal(5, 1, (80, 1))
+        + rng.normal(2, 0.5, (80, 1)) * t
+        + rng.multivariate_normal(0 * t[0], scatter, 80)
+    )
     data = md.Data.trajectories(np.exp(logs), t[0])
     found = at_start(lines(0.05, diffusion=lambda t, x, p: 0.7), data).personal.effects
     mean, spread = exact_law(t, logs, scatter)
@@ -84,7 +98,9 @@ def test_individuals_are_put_in_their_class(design):
     rate = np.where(rng.random((400, 1)) < 0.3, 2, 0.2) * rng.lognormal(0, 0.2, (400, 1))
     y = rng.normal(1 - np.exp(-rate * times), 0.05)
     y[:, [0, 2, 3]] *= np.nan if design == "snapshots" else 1
-    found = at_start(abrupt.two_classes().model, md.Data.trajectories(y, times)).personal.effects["k"]
+    found = at_start(abrupt.two_classes().model, md.Data.trajectories(y, times)).personal.effects[
+        "k"
+    ]
     assert np.mean((found > 0.7) == (rate[:, 0] > 0.7)) > 0.97
 
 
@@ -97,7 +113,9 @@ def test_npde_are_standard_normal_and_uncorrelated_under_the_right_model(kind):
         study = Study(model_kind, 2000, "snapshots" if kind == "snapshots" else "grid")
         model, data = study.kind().model, study.data(0)
     npde = at_start(model, data).median_and_npde[:, 1]
-    assert abs(npde.mean()) < 4 / np.sqrt(len(npde)) and abs(npde.std() - 1) < 4 / np.sqrt(len(npde))
+    assert abs(npde.mean()) < 4 / np.sqrt(len(npde)) and abs(npde.std() - 1) < 4 / np.sqrt(
+        len(npde)
+    )
     assert abs(stats.pearsonr(npde[:-1], npde[1:]).statistic) < 0.1
 
 
@@ -110,16 +128,22 @@ def test_the_tables(fitted):
     table, people = fitted.residuals(), fitted.individuals()
     assert list(table) == "individual time output observed population personal npde".split()
     assert table.observed.tolist() == fitted.data.values.ravel().tolist()
-    assert np.log(table.population).to_numpy() == approx(fitted.params["level"] + 2 * table.time, abs=0.15)
+    assert np.log(table.population).to_numpy() == approx(
+        fitted.params["level"] + 2 * table.time, abs=0.15
+    )
     assert list(people) == ["a", "b"] and people.index.tolist() == fitted.data.ids.tolist()
 
 
 def test_simulate_like_keeps_all_but_the_values():
-    model = md.Model(lambda t, x, p: (p.k, 1), lambda p, draw: (p.size, draw.normal(0, 1e-9)), {"k": 1.0})
+    model = md.Model(
+        lambda t, x, p: (p.k, 1), lambda p, draw: (p.size, draw.normal(0, 1e-9)), {"k": 1.0}
+    )
     y = np.where(np.random.default_rng(0).random((50, 4, 2)) < 0.3, np.nan, 0)
     data = md.Data.trajectories(y, [1, 2, 2, 5], covariates={"size": np.arange(50) % 3})
     before, after = data.to_frame(), model.simulate_like(data, params={"k": 2}).to_frame()
-    expected = before.assign(y1=before.y1 + before["size"] + 2 * before.time, y2=before.y2 + before.time)
+    expected = before.assign(
+        y1=before.y1 + before["size"] + 2 * before.time, y2=before.y2 + before.time
+    )
     pd.testing.assert_frame_equal(after, expected)
 
 
@@ -133,7 +157,9 @@ def test_the_predictive_check_compares_like_with_like():
     rng, size = np.random.default_rng(0), np.linspace(1, 10, 600)
     table = pd.DataFrame({"t": rng.normal(size + 5, 0.5), "size": size, "y": rng.normal(size, 0.3)})
     data = md.Data.long(table, time="t", values="y", covariates="size")
-    model = md.Model(lambda t, x, p: 0, lambda p, draw: draw.normal(p.size, p.sd), {"sd": md.Positive(0.3)})
+    model = md.Model(
+        lambda t, x, p: 0, lambda p, draw: draw.normal(p.size, p.sd), {"sd": md.Positive(0.3)}
+    )
     (axes,) = md.plots.bands(at_start(model, data)).axes
     inside = [
         (band.get_data().baseline < line.get_ydata()) & (line.get_ydata() < band.get_data().values)
@@ -145,9 +171,13 @@ def test_the_predictive_check_compares_like_with_like():
 def test_a_dose_response_is_drawn_against_the_dose():
     rng = np.random.default_rng(0)
     data = md.Data.snapshots([(1, rng.normal(d, 1, 99), {"dose": d}) for d in (1, 2, 4, 8)])
-    model = md.Model(lambda t, x, p: p.dose, lambda p, draw: draw.normal(0, p.sd), {"sd": md.Positive(1)})
+    model = md.Model(
+        lambda t, x, p: p.dose, lambda p, draw: draw.normal(0, p.sd), {"sd": md.Positive(1)}
+    )
     (axes,) = md.plots.bands(at_start(model, data)).axes
-    assert axes.get_xlabel() == "dose" and axes.lines[2].get_ydata() == approx([1, 2, 4, 8], abs=0.4)
+    assert axes.get_xlabel() == "dose" and axes.lines[2].get_ydata() == approx(
+        [1, 2, 4, 8], abs=0.4
+    )
 
 
 @pytest.mark.parametrize("kind", ["bands", "density", "individuals", "residuals", "witness"])
@@ -168,13 +198,20 @@ def test_values_that_were_set_aside_are_marked(kind):
 
 def test_the_witness_is_in_standard_errors():
     data = own_times(300, 4)[0]
-    right, wrong = (md.plots.witness(at_start(lines(s), data)).axes[0].collections[0].get_array() for s in (0.5, 2))
+    right, wrong = (
+        md.plots.witness(at_start(lines(s), data)).axes[0].collections[0].get_array()
+        for s in (0.5, 2)
+    )
     assert np.mean(abs(right) > 2) < 0.06 and abs(wrong).max() > 4
 
 
 def test_a_simulator_has_residuals_but_no_individuals():
-    model = md.Simulator(lambda p, t, n, rng: rng.poisson(p.rate * t, (n, len(t))), {"rate": md.Positive(2)})
-    fit = md.fit(model, md.Data.trajectories(np.random.default_rng(0).poisson([3, 6], (200, 2)), [1, 2]))
+    model = md.Simulator(
+        lambda p, t, n, rng: rng.poisson(p.rate * t, (n, len(t))), {"rate": md.Positive(2)}
+    )
+    fit = md.fit(
+        model, md.Data.trajectories(np.random.default_rng(0).poisson([3, 6], (200, 2)), [1, 2])
+    )
     table = fit.residuals()
     assert table.personal.isna().all() and table.npde.std() == approx(1, abs=0.15)
     assert all(fit.plot(kind).axes for kind in ("individuals", "residuals"))

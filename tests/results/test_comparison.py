@@ -29,7 +29,10 @@ def fits():
 def test_scores_are_those_of_the_closed_form(fits):
     """For one normal value, the energy score is the continuous ranked probability score."""
     table, (plain, size) = md.compare(fits, WITH), (fit.params for fit in fits.values())
-    means, sds = np.array([plain["level"] + 0 * SIZE, size["level"] + size["b"] * SIZE]), [[plain["sd"]], [size["sd"]]]
+    means, sds = (
+        np.array([plain["level"] + 0 * SIZE, size["level"] + size["b"] * SIZE]),
+        [[plain["sd"]], [size["sd"]]],
+    )
     z = (Y[:, 0] - means) / sds
     scores = sds * (z * (2 * stats.norm.cdf(z) - 1) + 2 * stats.norm.pdf(z) - np.pi**-0.5)
     scores /= np.sqrt(np.mean(np.square(sds)) + means.var(0))  # the spread of both models together

@@ -12,6 +12,8 @@ from pandas.testing import assert_frame_equal
 import mmdode_lib as md
 from benchmarks import problems
 
+FILES = [f"format_{number}.npz" for number in (1, 2, 3, 4)]
+
 
 def test_a_loaded_fit_answers_like_the_original(fitted, tmp_path):
     fitted.save(tmp_path / "fit")
@@ -38,7 +40,7 @@ def test_networks_and_composite_kernels_survive(tmp_path):
     assert repr(loaded) == repr(fit)
 
 
-@pytest.mark.parametrize("name", ["format_1.npz", "format_2.npz", "format_3.npz"])
+@pytest.mark.parametrize("name", FILES)
 def test_each_format_still_opens(name):
     fit = md.load(Path(__file__).with_name(name), problems.oral_drug().model)
     expected = json.loads(Path(__file__).with_name("format_1.json").read_text())
@@ -48,7 +50,7 @@ def test_each_format_still_opens(name):
     assert fit.converged and fit.rivals.empty
 
 
-@pytest.mark.parametrize("name", ["format_1.npz", "format_2.npz", "format_3.npz"])
+@pytest.mark.parametrize("name", FILES)
 def test_a_file_that_lacks_any_one_entry_is_damaged(name, tmp_path):
     members, model = dict(np.load(Path(__file__).with_name(name))), problems.oral_drug().model
     header = json.loads(members["header"].item())
@@ -78,7 +80,8 @@ def test_a_trough_stays_one_and_an_older_sample_stays_after_its_dose(tmp_path):
     assert loaded.rtol == 1e-8 and loaded.data.to_frame()["y"].notna().tolist()[:3] == [0, 1, 0]
 
     members = dict(np.load(tmp_path / "fit.npz"))
-    del members["data.before"]
+    del members["data.before"], members["data.changes"]
+    members["data.doses"] = members["data.doses"][:, :3]
     members["header"] = json.dumps(
         json.loads(members["header"].item()) | {"mmdode": 2, "lens.ridge": np.inf}
     )
@@ -145,3 +148,19 @@ def test_a_failed_save_leaves_the_old_file(fitted, tmp_path, monkeypatch, failur
     with pytest.raises(failure):
         fitted.save(tmp_path / "fit")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_records_and_changing_covariates_survive(tmp_path):
+    model = md.Model(
+        lambda t, x, p: -p.k * p.WT * x, lambda p, draw: 0, {"k": md.Positive(0.01)},
+        dosing=lambda p: [md.Route(0)], observe=lambda t, x, p, draw: draw.normal(x, 0.1),
+    )  # fmt: skip
+    rows = [(1, 0, None, 10, 5, 1, 12, 8), (1, 3, 9.5, 0, 0, 0, 0, 9), (1, 9, 6, 0, 0, 0, 0, 9)]
+    data = md.Data.nonmem(pd.DataFrame(rows, columns="ID TIME DV AMT RATE SS II WT".split()), "WT")
+    fit = md.fit(model, data, method=md.Adam(0.01, 2, 10))
+    fit.save(tmp_path / "fit.npz")
+    loaded = md.load(tmp_path / "fit.npz", model)
+    assert loaded.reason == fit.reason
+    assert_frame_equal(
+        loaded.simulate_like(seed=0).to_frame(), fit.simulate_like(seed=0).to_frame()
+    )

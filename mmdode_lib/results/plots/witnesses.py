@@ -48,7 +48,8 @@ def witness(fitted: Fitted, outputs: Sequence[str] | None = None, by: str | None
 
 def _value_edges(values: np.ndarray, simulated: np.ndarray) -> np.ndarray:
     if layout.needs_log(values):
-        return np.geomspace(*np.quantile(values, [0.001, 0.999]), _BINS + 1)
+        low, high = np.quantile(values, [0.001, 0.999])
+        return np.geomspace(low, high, _BINS + 1)
     low, high = np.nanquantile(np.concatenate([values, simulated]), [0.001, 0.999])
     return np.linspace(low, high + (low == high), _BINS + 1)
 
