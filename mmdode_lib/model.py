@@ -66,6 +66,7 @@ class Model(Population):
             raise ValueError(f"`rhs` takes the time first: rhs(t, {arguments[0]}, p).")
         super().__init__(params, t0)
         self.equations = Equations(self.space, *functions, self.t0)
+        self.has_dosing = dosing is not None
 
     def route(self, covariates: Mapping[str, object] | None = None) -> str:
         """Say which solver takes this model: "compiled", or "PyTorch" and why."""

@@ -35,6 +35,7 @@ class Population(ABC):
     """The base of `Model`, which the library solves, and of `Simulator`, which it only calls."""
 
     is_costly = False  # whether a simulation takes far longer than all that is then done with it
+    has_dosing = False
 
     def __init__(self, params: Mapping[str, object], t0: float) -> None:
         if not isinstance(params, Mapping):

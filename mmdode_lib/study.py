@@ -8,7 +8,7 @@ import torch
 
 from .data import Data
 from .data.groups import PaddedGroups, arrange, own_simulations, value_places
-from .engine import Designs, Options, Simulator, random_normals
+from .engine import Designs, Dose, Options, Simulator, random_normals
 
 if TYPE_CHECKING:
     from .population import Population
@@ -43,7 +43,13 @@ class Study:
                     f"The data have {len(self.data.outputs)} outputs, but the model has "
                     f"{simulator.outputs}. Choose what is measured with `observe`."
                 )
-        if len(self.data.doses) and not any(each.reads_doses for each in self.simulators):
+        if self.model.has_dosing and not self.data.dose:
+            raise ValueError(
+                "The model has `dosing`, but the data have no doses. Name their column as `dose=` in "
+                "Data.long, or call it AMT for Data.nonmem."
+            )
+        is_dosed = self.data.doses[:, 1 + Dose.AMOUNT].any()
+        if is_dosed and not any(each.reads_doses for each in self.simulators):
             raise ValueError(
                 "The data have doses, but the model never reads `p.doses`, and has no `dosing`."
             )

@@ -69,6 +69,40 @@ def test_a_reset_cancels_what_is_running_lagged_or_still_to_come(later, starts):
     assert solved(data, lag=3) == approx(np.where(TIMES < 30, before, after), rel=2e-5)
 
 
+def test_individuals_with_unlike_records_are_solved_together():
+    rows = [(1, 0, None, 100, 0), (1, 4, 1, 0, 0), (2, 0, None, 100, 50), (2, 4, 1, 0, 0)]
+    table = pd.DataFrame(rows, columns=["ID", "TIME", "DV", "AMT", "RATE"])
+    data = md.Data.nonmem(table.assign(SS=table.AMT // 100, II=12))
+    expected = [
+        exact(-12 * np.arange(60), 100, duration, np.array([4])).item() for duration in (0, 2)
+    ]
+    assert solved(data) == approx(expected, rel=2e-5)
+
+
+def test_the_model_sees_the_clock_start_again():
+    model = md.Model(
+        lambda t, x, p: -K * (1 + torch.sin(t)) * x,
+        lambda p, draw: 0,
+        {},
+        observe=lambda t, x, p, draw: x + t,
+        dosing=lambda p: [md.Route(0)],
+    )
+    rows = 2 * [(1, 0, None, 100, 4), (1, 4, 1, 0, 0)]
+    data = md.Data.nonmem(pd.DataFrame(rows, columns=["ID", "TIME", "DV", "AMT", "EVID"]))
+    expected = 4 + 100 * np.exp(-K * (5 - np.cos(4)))
+    assert model.simulate_like(data).values.ravel() == approx([expected] * 2, rel=1e-5)
+
+
+def test_a_reset_at_the_start_changes_nothing():
+    found = decay(jumps=lambda p: [(0, 10)]).simulate_like(records({"EVID": 4})).values[:, 0]
+    assert found == approx(exact([0], 110), rel=1e-5)
+
+
+def test_data_whose_doses_were_not_read_are_refused():
+    with pytest.raises(ValueError, match="the data have no doses"):
+        decay().simulate_like(md.Data.trajectories([[1, 2]], [1, 2]))
+
+
 def test_a_steady_state_of_saturated_elimination():
     def rhs(t, x, p=None):
         return -12 * x / (40 + x)

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..engine import sobol_normals
+from ..engine import CLOCK_ORIGIN, sobol_normals
 from ..model import Model
 from ..objective import Problem
 from ..parameters import Point
@@ -34,8 +34,22 @@ class Fitted:
         self.is_aside = self._is_wrong | np.isin(self.individual, outliers)
 
     @cached_property
+    def period(self) -> np.ndarray:
+        """For each value, a number that changes where the clock of the records starts again."""
+        data, rows = self.data, np.nonzero(np.isfinite(self.data.values))[0]
+        if CLOCK_ORIGIN not in data.covariates:
+            return np.zeros(len(rows))
+        return data.covariates_of_rows()[rows, data.covariates.index(CLOCK_ORIGIN)]
+
+    @cached_property
     def median_and_npde(self) -> np.ndarray:
-        return median_and_npde(self.problem, self.point, np.random.default_rng(0))
+        """(values, 2). A wrong value would spoil the NPDE of its individual's later ones."""
+        rng = np.random.default_rng(0)
+        found = median_and_npde(self.problem, self.point, rng)
+        if self._is_wrong.any():
+            others = self.data.without(np.flatnonzero(self._is_wrong), np.empty(0, int))
+            found[~self._is_wrong] = median_and_npde(self.problem.on(others), self.point, rng)
+        return found
 
     @cached_property
     def personal(self) -> Personal | None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 lazy import pandas as pd
 
-from ..engine import PLAIN_DOSE, Dose
+from ..engine import UNSTATED, Dose
 from ..errors import as_array, one_of, unknown, whole_number
 from .options import Reading, Source, listed
 
@@ -376,7 +376,7 @@ class Data:
             column = self.covariate_values[:, _position(name, self.covariates, "covariate")]
             rows &= _among(column, as_array(wanted, name), f"value of {name}")[self.owner]
         if outputs is not None:
-            names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+            names = tuple(map(str, listed(outputs)))
             columns = [_position(name, self.outputs, "output") for name in names]
             data = replace(self, values=self.values[:, columns], outputs=names)
         rows &= ~np.isnan(data.values).all(1)
@@ -404,11 +404,14 @@ class Data:
     def to_frame(self) -> pd.DataFrame:
         """The tidy table: individual, time, outputs and covariates. A dose has a row of its own.
 
-        So has a change of covariates at a time without a measurement. Doses have the columns CMT,
-        RATE, PERIOD (that of a steady state) and RESET only where these tell something.
+        So has a change of covariates that no other row tells. Doses have NONMEM's columns
+        CMT, RATE, SS, II and EVID where these tell something.
         """
         moments = self.changes[:, 0] + 1j * self.changes[:, 1]
         changes = self.changes[~np.isin(moments, self.owner + 1j * self.time)]
+        if len(changes):
+            told = set(map(tuple, np.delete(self.doses, range(2, _DOSE_COVARIATES), 1)))
+            changes = changes[[tuple(row) not in told for row in np.delete(changes, 2, 1)]]
         parts = (  # the third column says which comes first at one time
             [self.owner, self.time, np.where(self.before, 0, 2), self.covariates_of_rows()],
             [self.doses[:, :2], np.ones(len(self.doses)), self.doses[:, _DOSE_COVARIATES:]],
@@ -421,13 +424,20 @@ class Data:
         columns |= zip(self.outputs, values.T, strict=True)
         columns |= zip(self.covariates, rows[:, 3:].T, strict=True)
         frame = pd.DataFrame(columns)
-        for column in list(Dose)[Dose.AMOUNT :] if self.dose else ():
-            cells = pd.Series(
-                self.doses[:, 1 + column], len(self.values) + np.arange(len(self.doses))
-            )
-            if column == Dose.AMOUNT or (cells != PLAIN_DOSE[column]).any():
-                frame[self.dose if column == Dose.AMOUNT else column.name] = cells
+        if self.dose:
+            for name, cells in self._dose_columns().items():
+                frame[name] = pd.Series(cells, len(self.values) + np.arange(len(self.doses)))
         return frame.take(np.lexsort(rows.T[2::-1])).reset_index(drop=True)
+
+    def _dose_columns(self) -> dict[str, np.ndarray]:
+        """As `nonmem` reads them, where they tell something."""
+        _, amount, cmt, rate, period, resets = self.doses.T[1:_DOSE_COVARIATES]
+        found = {str(self.dose): amount}
+        found |= {"CMT": cmt} if (cmt != 1).any() else {}
+        found |= {"RATE": rate} if (rate != UNSTATED).any() else {}
+        found |= {"SS": np.sign(period), "II": period} if period.any() else {}
+        found |= {"EVID": np.where(resets, 3 + (amount != 0), 1)} if resets.any() else {}
+        return found
 
     def __len__(self) -> int:
         return len(self.ids)

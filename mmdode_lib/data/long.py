@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..engine import CLOCK_ORIGIN
 from .covariates import read_covariates
 from .dataset import Rows
 from .ids import labels, read_ids
@@ -25,6 +26,9 @@ class Columns(NamedTuple):
     dose: list
     output: list
     ignore: list
+
+    def with_covariate(self, column: object) -> Columns:
+        return self._replace(covariates=[*self.covariates, column])
 
 
 def read_long(table: Table, names: Columns, unit: str | None, kind: type[Marks] = Marks) -> Rows:
@@ -55,8 +59,12 @@ def read_long(table: Table, names: Columns, unit: str | None, kind: type[Marks] 
         marks.refuse_separate_dates(owner)
     rows = Rows(ids, owner, time, values, names.values, {}, commented=table.commented)
     if owner is not None:
-        time, is_late = marks.timeline(at.time[0], owner, time), np.zeros(len(time), bool)
-        known_time = np.nan_to_num(time)
+        origin = marks.clock_origins(at.time[0], owner, time)
+        if origin.any():
+            names, at = names.with_covariate(CLOCK_ORIGIN), at.with_covariate(at.time[0])
+            time, covariate_values = time + origin, np.column_stack([covariate_values, origin])
+        marks.refuse_restarts(owner, time)
+        known_time, is_late = np.nan_to_num(time), np.zeros(len(time), bool)
         if amounts is not None:
             occasion = _occasions(owner, known_time)
             before, is_late = _around_doses(table, at.time[0], occasion, measured, is_event)

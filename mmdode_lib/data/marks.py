@@ -169,17 +169,20 @@ class Marks:
             cause = "is another day than an earlier row's. Put date and time in one column"
             self._refuse(column, (text != "") & (text != first), cause)
 
-    def timeline(self, column: int, owner: np.ndarray, time: np.ndarray) -> np.ndarray:
-        """The `time` of that `column`. Occasions whose clocks start again would lie on each other."""
-        for occasions in self._find("occ", "period"):
-            text = self._table.text(occasions)
+    def clock_origins(self, column: int, owner: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """What to add to each `time` of that `column`, so that it never starts again."""
+        return np.zeros(len(time))
+
+    def refuse_restarts(self, owner: np.ndarray, time: np.ndarray) -> None:
+        """Occasions whose clocks each start again would be laid on top of each other."""
+        for column in self._find("occ", "period"):
+            text = self._table.text(column)
             of_occasion = pd.Series(time).groupby([owner, text.where(text != "")])
             spans = of_occasion.agg(["min", "max"]).sort_values("min")
             overlaps = spans["min"] < spans["max"].groupby(level=0).shift()
             rows = pd.MultiIndex.from_arrays([owner, text]).isin(spans.index[overlaps])
             cause = "is an occasion whose times overlap another's. Add this column to `id`"
-            self._refuse(occasions, rows, cause)
-        return time
+            self._refuse(column, rows, cause)
 
     def _find(self, *names: str) -> Iterator[int]:
         return (column for column in self._unnamed if _mark(self._table.header[column]) in names)

@@ -76,7 +76,7 @@ class Records(Marks):
         found = [*self._find("dvid"), *self._find("cmt")]
         return [column for column in found if self._unlike_first(column, measured).any()][:1]
 
-    def timeline(self, column: int, owner: np.ndarray, time: np.ndarray) -> np.ndarray:
+    def clock_origins(self, column: int, owner: np.ndarray, time: np.ndarray) -> np.ndarray:
         """The clock may start again at a reset. Each time that it does, a round number is added."""
         latest = pd.Series(time).groupby(owner).ffill().groupby(owner).shift().to_numpy()
         goes_back = time < latest
@@ -84,10 +84,9 @@ class Records(Marks):
             "goes back in time without a reset (EVID 3 or 4). Sort the rows, or give another ID."
         )
         self._table.refuse(column, goes_back & ~self.resets(), cause)
-        if goes_back.any():
-            span = 10 ** np.floor(np.log10(np.nanmax(time) - np.nanmin(time)) + 1)
-            time = time + span * pd.Series(goes_back).groupby(owner).cumsum().to_numpy()
-        return super().timeline(column, owner, time)
+        span = np.nanmax(time) - np.nanmin(time) if goes_back.any() else 1
+        restarts = pd.Series(goes_back).groupby(owner).cumsum().to_numpy()
+        return restarts * 10 ** np.floor(np.log10(span) + 1)
 
     def dose_table(
         self, owner: np.ndarray, time: np.ndarray, amounts: np.ndarray, covariates: np.ndarray
@@ -100,7 +99,9 @@ class Records(Marks):
         table = np.column_stack([owner, time, amounts, *columns])
         of_resets = pd.Series(time).where(resets).groupby(owner).shift(-1)
         until = of_resets.groupby(owner).bfill().fillna(np.inf).to_numpy()
-        more = np.minimum(addl, (time.max() - time) / np.where(addl > 0, ii, np.inf) + 1e-9)
+        more = np.minimum(
+            addl, (time.max(initial=-np.inf) - time) / np.where(addl > 0, ii, np.inf) + 1e-9
+        )
         count = (1 + more.astype(int)) * ((amounts != 0) | resets)
         source = np.repeat(np.arange(len(table)), count)
         number = np.arange(len(source)) - np.repeat(count.cumsum() - count, count)

@@ -7,6 +7,7 @@ The rest of the library uses only the names below, and nothing here imports from
 from .black_box import BlackBox
 from .interface import (
     BOLUS,
+    CLOCK_ORIGIN,
     MODELLED,
     PLAIN_DOSE,
     TIGHTEST,
@@ -30,6 +31,7 @@ from .torch_state import CPU, float64_device
 
 __all__ = [
     "BOLUS",
+    "CLOCK_ORIGIN",
     "CPU",
     "MODELLED",
     "PLAIN_DOSE",

@@ -21,6 +21,7 @@ _CHECKING_STEPS = 53  # a prime, so that they end between the usual times of obs
 
 # A dose's RATE, unless it is above 0: all at once; over the route's duration; or that if there is one.
 BOLUS, MODELLED, UNSTATED = 0.0, -2.0, -3.0
+CLOCK_ORIGIN = "clock_origin"  # a covariate: the time from which the model's own t counts
 
 
 class Dose(IntEnum):

@@ -38,7 +38,13 @@ def compare(fits: Mapping[str, Fit], data: Data | None = None, *, seed: int = 0)
                 f"The fit {name!r} has network weights, for which the score cannot allow. Pass "
                 "data that were held out, as `data.split` gives them."
             )
-    scored = _common_data(fits) if data is None else data
+    first, *others = fits.values()
+    if any(
+        fit.data.outputs != first.data.outputs and {*fit.data.outputs} == {*first.data.outputs}
+        for fit in others
+    ):
+        raise ValueError("The fits have their outputs in different orders.")
+    scored = _common_data(fits) if data is None else first._aligned(data)
     problems = [fit._fitted.problem.on(scored).near(fit._fitted.point) for fit in fits.values()]
     covariances = [
         fit._diagnostics.covariance if data is None else np.empty((0, 0)) for fit in fits.values()

@@ -210,7 +210,19 @@ class Fit:
     def simulate_like(self, data: Data | None = None, *, seed: int | None = None) -> Data:
         """``model.simulate_like`` at the estimate; by default for the data that were fitted."""
         options: Any = {"params": self.params, "seed": seed, "rtol": min(self.rtol, Options().rtol)}
-        return self.model.simulate_like(self.data if data is None else data, **options)
+        return self.model.simulate_like(
+            self.data if data is None else self._aligned(data), **options
+        )
+
+    def _aligned(self, data: Data) -> Data:
+        """Other `data`, with outputs of the same names in the order that was fitted."""
+        if not isinstance(data, Data):
+            raise ValueError(f"`data` must be an md.Data, not {type(data).__name__}.")
+        return (
+            data.select(outputs=self.data.outputs)
+            if {*data.outputs} == {*self.data.outputs}
+            else data
+        )
 
     @cached_property
     def _fitted(self) -> Fitted:

@@ -60,7 +60,7 @@ def test_the_clock_may_start_again_at_a_reset(read):
     text = "ID,TIME,DV,AMT,EVID,ADDL,II\n1,0,.,5,1,9,60\n1,24,1,.,0,.,.\n1,0,.,7,4,.,.\n1,24,2,.,0,.,.\n"
     frame = read(text, ()).to_frame()
     assert frame.time.tolist() == [0, 24, 60, 100, 124]
-    assert frame.RESET.dropna().tolist() == [0, 0, 1]
+    assert frame.EVID.dropna().tolist() == [1, 1, 4]
 
 
 @pytest.mark.parametrize(
@@ -106,3 +106,14 @@ def test_a_covariate_is_carried_forward_in_any_order_of_rows():
         data = md.Data.long(each, id="id", time="t", values="y", covariates="weight")
         assert data.to_frame().weight.tolist() == [70, 70, 75, 75, 60] and not data.dropped
         assert data.select(individuals=2).changing == []
+
+
+def test_the_tidy_table_reads_back(read):
+    rows = "1,0,.,5,1,2,0,1,12\n1,3,1,.,0,.,.,.,.\n1,9,.,7,4,1,3.5,0,0\n1,11,.,0,3,.,.,.,.\n1,12,2,.,0,.,.,.,.\n"
+    frame = read("ID,TIME,DV,AMT,EVID,CMT,RATE,SS,II\n" + rows, ()).to_frame()
+    assert_frame_equal(md.Data.nonmem(frame.rename(columns={"individual": "ID"})).to_frame(), frame)
+
+
+def test_a_header_alone_is_refused(read):
+    with pytest.raises(ValueError, match="no measurement"):
+        read(CLEAN.splitlines()[0])

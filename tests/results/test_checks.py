@@ -12,6 +12,7 @@ import mmdode_lib as md
 from benchmarks.zoo import abrupt
 from benchmarks.zoo.studies import Study
 from mmdode_lib.checks import Fitted
+from mmdode_lib.results.plots import layout
 
 NONE = np.empty(0, int)
 
@@ -87,7 +88,9 @@ def test_the_correlated_noise_of_an_sde_is_allowed_for():
 def test_a_value_that_was_set_aside_is_no_evidence():
     data, t, logs = own_times(10, 6, 0.1)
     spoilt = data.with_values(data.values.ravel() * np.where(np.arange(60) == 2, 100, 1))
-    found = at_start(lines(0.1), spoilt, np.array([2])).personal.effects["a"][0]
+    checks = at_start(lines(0.1), spoilt, np.array([2]))
+    found, npde = checks.personal.effects["a"][0], checks.median_and_npde[:6, 1]
+    assert npde[2] > 2.8 and abs(np.delete(npde, 2)).max() < 2.8
     mean, spread = exact_law(np.delete(t, 2, 1), np.delete(logs, 2, 1), 0.01 * np.eye(5))
     assert found == approx(mean[0, 0], abs=spread[0, 0])
 
@@ -166,6 +169,12 @@ def test_the_predictive_check_compares_like_with_like():
         for band, line in zip(axes.patches, axes.lines[1:], strict=True)
     ]
     assert np.size(inside) == 30 and np.mean(inside) > 0.8
+
+
+def test_bins_keep_nominal_times_whole_and_apart():
+    nominal = np.array([1, 2, 8, 12, 13, 24])
+    times = nominal + np.random.default_rng(0).uniform(-0.1, 0.1, (60, 6))
+    assert np.round(layout.spans(times.ravel(), 10)).tolist() == [[t, t] for t in nominal]
 
 
 def test_a_dose_response_is_drawn_against_the_dose():

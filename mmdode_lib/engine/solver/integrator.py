@@ -16,7 +16,7 @@ _CAUSES = {
     control.TOO_MANY_STEPS: f"the limit of {control.MAX_STEPS:,} steps, or "
     f"{control.MAX_FORCED_STEPS:,} with an input in time, was reached at t ≈ {{t:.4g}}",
     control.EARLY_JUMP: "one of its jumps comes before t0, or at a time that is NaN, or a route has "
-    "a negative lag, fraction or duration",
+    "a negative lag or fraction, or a duration that is not above 0",
     control.NO_STEADY_STATE: f"{control.MOST_PERIODS:,} doses bring it to no steady state at "
     "t ≈ {t:.4g}. A state that only accumulates, such as an AUC, has none",
     control.BAD_OUTPUT: "`observe` is not finite at t = {t:.4g}, or an argument of its draws is out of range",

@@ -38,8 +38,8 @@ class TracedRoute(NamedTuple):
 class Schedule:
     """The `templates` of one model under one layout, and the way to the rows that use them."""
 
-    def __init__(self, graph: Graph, layout: CovariateLayout) -> None:
-        self._graph, self._layout = graph, layout
+    def __init__(self, graph: Graph, layout: CovariateLayout, t0: float) -> None:
+        self._graph, self._layout, self._t0 = graph, layout, t0
         self._record = graph.leaves("record", COVARIATES + len(layout.changing))
         self.templates: list[Template] = []
         # The numbers of the templates, from 1: 0 is no event.
@@ -86,15 +86,16 @@ class Schedule:
     ) -> tuple[int, int]:
         """At a given rate, the fraction changes an infusion's duration; otherwise its rate."""
         time, amount = self._record[TIME] + route.lag, route.fraction * self._record[AMOUNT]
+        for value in route.lag, route.fraction:
+            time = (value < 0).then("where", math.nan, time)
         if not _is_infused(way, route):
-            time = _unless_negative(time, route.lag, route.fraction)
             return self._add(time, states, {route.state: amount}), 0
         if way > 0:
             rate, duration = self._record[RATE], amount / self._record[RATE]
         else:
             assert route.duration
             rate, duration = amount / route.duration, route.duration
-        time = _unless_negative(time, route.lag, route.fraction, duration)
+            time = (duration <= 0).then("where", math.nan, time)
         pump = pumps[route.state]
         return (
             self._add(time, states, {pump: rate}),
@@ -136,6 +137,7 @@ class Schedule:
             parts += [self._rows_of_listed(designs.doses)] if self._of_listed else []
         rows = np.concatenate(parts, 1)
         is_event = rows[..., TEMPLATE] > 0
+        rows[~is_event] = 0.0  # some stay, as padding
         order = np.where(is_event, rows[..., TIME], np.inf).argsort(1, kind="stable")
         return np.take_along_axis(rows, order[:, : is_event.sum(1).max(), None], 1)
 
@@ -155,7 +157,9 @@ class Schedule:
         time, amount, cmt, rate, period, resets = np.moveaxis(doses, 2, 0)[: len(Dose)]
         rows = self._blank(np.repeat(time[..., None], 4, 2))
         reset, settle, dose = rows[:, :, 0], rows[:, :, 1], rows[:, :, 2:]
-        reset[..., TEMPLATE] = self._reset * resets
+        reset[..., TEMPLATE] = (
+            self._reset * resets * (time > self._t0)
+        )  # at t0 it has nothing to undo
         settle[..., TEMPLATE], settle[..., PERIOD] = self._settle * (period > 0), -period
         for (its_cmt, way), templates in self._of_ways.items():
             is_such = (cmt == its_cmt) & (np.where(rate > 0, 1, rate) == way) & (amount != 0)
@@ -185,9 +189,3 @@ def _route_of(way: tuple[int, float], routes: Sequence[TracedRoute | None]) -> T
 
 def _is_infused(rate: float, route: TracedRoute) -> bool:
     return route.duration is not None if rate == UNSTATED else rate != BOLUS
-
-
-def _unless_negative(time: Node, *values: Node) -> Node:
-    for value in values:
-        time = (value < 0).then("where", math.nan, time)
-    return time

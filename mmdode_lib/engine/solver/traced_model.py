@@ -13,7 +13,7 @@ from ..compiler.autodiff import mark_unbounded
 from ..compiler.graph import Node, ancestors, evaluate, named
 from ..compiler.smoothness import discontinuities
 from ..compiler.trace import Tracer
-from ..interface import CovariateLayout, Equations
+from ..interface import CLOCK_ORIGIN, CovariateLayout, Equations
 from .abrupt import abrupt_parameters
 from .agenda import COVARIATES
 from .classes import Classes
@@ -61,7 +61,7 @@ class TracedModel:
         with tracer.recording(self.device):
             drift, noise, columns = self._trace(tracer, theta)
         self.graph, self.obstacle, self.assigns = tracer.graph, tracer.obstacle, tracer.assigns
-        self.schedule = Schedule(self.graph, layout)
+        self.schedule = Schedule(self.graph, layout, equations.t0)
         self.schedule.add_events(self.routes, self.start, drift)
         added = [self.graph.zero] * (len(self.start) - self.states)
         self.jumps = [jump + added for jump in self.jumps]
@@ -126,6 +126,8 @@ class TracedModel:
         changing = [self.layout.covariates.index(name) for name in self.layout.changing]
         self.start += [tracer.graph.leaf("given", row) for row in changing]
         p = with_changes(source("x")(len(changing))) if changing else first
+        if CLOCK_ORIGIN in self.layout.changing:
+            t = t - equations.values(p)[CLOCK_ORIGIN]
         with _inside("rhs"):
             drift = tracer.nodes(equations.rate(t, x, p)) + [tracer.graph.zero] * len(changing)
         with _inside("diffusion"):

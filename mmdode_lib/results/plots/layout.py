@@ -13,6 +13,7 @@ from ...errors import unknown
 ENOUGH = 20  # values for a histogram or for quantiles; times with fewer are pooled
 _MOST_OUTPUTS, _MOST_LEVELS = 4, 8
 _FEW_BINS = 4  # that are made even if each then has only half enough
+_WITHIN_A_CLUSTER = 0.15  # a cut that gains so little beside the last lies within a nominal time
 _THIRDS = 0, 1 / 3, 2 / 3  # where the parts of a covariate with more levels begin
 _WIDE = 15  # times: positive values that span more get a log axis
 
@@ -84,20 +85,21 @@ def spans(times: np.ndarray, most: int) -> list[tuple[float, float]]:
     if len(times) >= ENOUGH * len(distinct):
         return [(t, t) for t in distinct]
     fewest, parts = max(ENOUGH // 2, len(times) // (3 * most)), [np.sort(times)]
+    needed = 0.0
     while len(parts) < np.clip(len(times) // ENOUGH, _FEW_BINS, most):
         gains, cuts = zip(*(_best_cut(part, fewest) for part in parts), strict=True)
-        if not gains[i := int(np.argmax(gains))]:
+        if gains[i := int(np.argmax(gains))] <= needed:
             break
-        parts[i : i + 1] = np.split(parts[i], [cuts[i]])
+        parts[i : i + 1], needed = np.split(parts[i], [cuts[i]]), _WITHIN_A_CLUSTER * gains[i]
     return [extremes(part) for part in parts]
 
 
 def _best_cut(ascending: np.ndarray, fewest: int) -> tuple[float, int]:
-    """The most by which a cut in two lowers their sum of squares, and how many come before it."""
+    """The widest gap, weighted towards the middle, and how many come before it."""
     n = len(ascending)
     before = np.arange(1, n + 1)
-    gains = np.cumsum(ascending - ascending.mean()) ** 2 * n / (before * (n - before)).clip(1)
-    gains *= (np.diff(ascending, append=np.inf) > 0) & (np.minimum(before, n - before) >= fewest)
+    gains = np.diff(ascending, append=ascending[-1]) * before * (n - before) / n
+    gains *= np.minimum(before, n - before) >= fewest
     return gains.max(), int(before[gains.argmax()])
 
 

@@ -55,7 +55,9 @@ def bands(fitted: Fitted, outputs: Sequence[str] | None = None, by: str | None =
                 _on_curves(axes, curves[0], curves[1][..., output])
                 _at_common_times(axes, x[kept], fitted.value[kept], studies[:, kept])
             else:
-                _in_bins(axes, x[kept], fitted.value[kept], studies[:, kept])
+                for period in np.unique(fitted.period[kept]):
+                    part = kept & (fitted.period == period)
+                    _in_bins(axes, x[part], fitted.value[part], studies[:, part])
             is_log = layout.needs_log(fitted.value[(fitted.output == output) & ~fitted.is_aside])
             _scale(axes, x[kept] if panel.against else None, fitted.value[kept], is_log)
             mark_aside(axes, x[aside], fitted.value[aside])
@@ -137,13 +139,13 @@ def _in_bins(axes: Axes, x: np.ndarray, values: np.ndarray, studies: np.ndarray)
     spans = layout.spans(x, _MOST_BINS)
     tail = 0.05 if len(x) >= _FOR_TAILS * len(spans) else 0.1
     centres, found, (low, high) = _quantiles(x, values, studies, (tail, 0.5, 1 - tail))
-    edges = layout.edges(spans).clip(*layout.extremes(x))
+    edges = layout.edges(spans).clip(*layout.extremes(x)) if np.ptp(x) else layout.edges(spans)
     dots(axes, x, values, GREY, 0.5, label="data")
     names = "their range in simulated studies", f"data: {tail:.0%}, median, {1 - tail:.0%}"
     for i, (style, alpha) in enumerate([("--", 0.2), ("-", 0.4), ("--", 0.2)]):
         of_range, of_data = names if style == "-" else (None, None)
         shade: dict = {"color": BLUE, "alpha": alpha, "lw": 0, "label": of_range}
-        if all(first == last for first, last in spans):
+        if len(spans) > 1 and all(first == last for first, last in spans):
             axes.fill_between(centres, low[i], high[i], **shade)
         else:
             axes.stairs(high[i], edges, baseline=low[i], fill=True, **shade)
