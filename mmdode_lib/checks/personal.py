@@ -149,7 +149,7 @@ def _most_likely(
     """m, as (individuals, draws). The two simulations of a pair share their noise, which so cancels."""
     m, root = np.zeros((len(y), drawn)), np.tile(np.eye(drawn), (len(y), 1, 1))
     xi = np.linalg.qr(np.random.default_rng(0).standard_normal((pairs, drawn))).Q * np.sqrt(pairs)
-    moving = np.arange(len(y) if drawn else 0)
+    moving, last_move, caution = np.arange(len(y) if drawn else 0), 0 * m, np.ones((len(y), 1))
     for _ in range(_MOST_ROUNDS):
         if not len(moving):
             break
@@ -162,7 +162,10 @@ def _most_likely(
         covariance = np.linalg.inv(own.mT @ own + information)
         step = np.matvec(covariance, pull - np.vecmat(m[moving], own))
         move = np.matvec(own, step)
-        m[moving] += move / (abs(move).max(1, keepdims=True) / _LONGEST).clip(1)
+        move /= (abs(move).max(1, keepdims=True) / _LONGEST).clip(1)
+        overshot = np.vecdot(move, last_move[moving], keepdims=True) < 0
+        caution[moving] = (caution[moving] * np.where(overshot, 0.5, 1.5)).clip(max=1)
+        m[moving], last_move[moving] = m[moving] + caution[moving] * move, move
         root[moving] = own @ np.linalg.cholesky((covariance + covariance.mT) / 2)
         # A law that has just shrunk was regressed over too wide a range.
         has_shrunk = np.diagonal(covariance, axis1=1, axis2=2).min(1) < 0.25
@@ -185,8 +188,13 @@ def _regress(
     )
     weights = evidence[:, None] / np.sqrt((scatter**2).sum(1, keepdims=True) + _EXACT**2)
     slopes, gap = slopes * weights, (np.arcsinh(y[:, None] / knee) - level) * weights
-    weighted = _over_correlations(slopes, scatter * weights, evidence.sum(1), pairs)
-    return weighted @ slopes.mT, (weighted @ gap.mT)[..., 0]
+    both, values = np.concatenate([slopes, gap], 1), evidence.sum(1)
+    products = _over_correlations(both, scatter * weights, values, pairs) @ both.mT
+    information, pull, total = products[:, :-1, :-1], products[:, :-1, -1], products[:, -1, -1]
+    # What no u can explain, beyond chance, is scatter that the model lacks for this individual.
+    left = total - np.vecdot(pull, np.matvec(np.linalg.pinv(information, hermitian=True), pull))
+    excess = (left / (values + 3 * np.sqrt(2 * values)).clip(1)).clip(1)
+    return information / excess[:, None, None], pull / excess[:, None]
 
 
 def _over_correlations(

@@ -18,6 +18,7 @@ from .style import BLUE, ORANGE, name_axes, panels, with_legend
 
 _MOST_PANELS, _MOST_TIMES = 24, 8  # in all, and of one condition
 _SHOWN = 0.002, 0.998  # the quantiles between which values are drawn
+_OF_MODEL = 0.01, 0.99  # those of the model, which a few values may not reach
 _SKEWED = 4  # times the median: positive values that reach beyond get a log axis
 _FEWEST_BINS, _MOST_BINS = 8, 60
 _FINER = 6  # times as many bins for the model, whose curve is then smoothed
@@ -98,7 +99,7 @@ def draw_density(
     if is_log:
         measured, simulated = (np.log(v.clip(1e-300)) for v in (measured, simulated))
         axes.set_xscale("log")
-    edges = _edges(measured, 0.0 if is_log else step)
+    edges = _edges(measured, simulated, 0.0 if is_log else step)
     heights = _heights(measured, edges)
     axes.stairs(heights, back(edges), fill=True, color=ORANGE, alpha=0.45, label="data")
     if step and not is_log and edges[1] - edges[0] < _FINER * step:  # too few values for a curve
@@ -110,9 +111,13 @@ def draw_density(
     axes.set_ylim(bottom=0)
 
 
-def _edges(values: np.ndarray, step: float) -> np.ndarray:
+def _edges(values: np.ndarray, simulated: np.ndarray, step: float) -> np.ndarray:
     """Of equal bins, each of which holds the same number of the multiples of a `step`."""
     low, high = np.quantile(values, _SHOWN, method="nearest")
+    own_range, (least, most) = high - low, np.nanquantile(simulated, _OF_MODEL, method="nearest")
+    below = np.clip(low - least, 0, own_range)
+    low -= step * np.rint(below / step) if step else below
+    high = np.clip(most, high, high + own_range)
     count = int(np.clip(3 * len(values) ** (1 / 3), _FEWEST_BINS, _MOST_BINS))
     width = (high - low) / count or 0.1 * abs(low) or 1.0
     if step:

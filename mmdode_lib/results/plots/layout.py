@@ -12,7 +12,6 @@ from ...errors import unknown
 
 ENOUGH = 20  # values for a histogram or for quantiles; times with fewer are pooled
 _MOST_OUTPUTS, _MOST_LEVELS = 4, 8
-_FEW_BINS = 4  # that are made even if each then has only half enough
 _WITHIN_A_CLUSTER = 0.15  # a cut that gains so little beside the last lies within a nominal time
 _THIRDS = 0, 1 / 3, 2 / 3  # where the parts of a covariate with more levels begin
 _WIDE = 15  # times: positive values that span more get a log axis
@@ -86,7 +85,7 @@ def spans(times: np.ndarray, most: int) -> list[tuple[float, float]]:
         return [(t, t) for t in distinct]
     fewest, parts = max(ENOUGH // 2, len(times) // (3 * most)), [np.sort(times)]
     needed = 0.0
-    while len(parts) < np.clip(len(times) // ENOUGH, _FEW_BINS, most):
+    while len(parts) < most:
         gains, cuts = zip(*(_best_cut(part, fewest) for part in parts), strict=True)
         if gains[i := int(np.argmax(gains))] <= needed:
             break
