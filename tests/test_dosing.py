@@ -93,6 +93,12 @@ def test_the_model_sees_the_clock_start_again():
     assert model.simulate_like(data).values.ravel() == approx([expected] * 2, rel=1e-5)
 
 
+def test_a_reset_counts_without_any_dose():
+    model = md.Model(lambda t, x, p: 1, lambda p, draw: 5, {}, dosing=lambda p: [md.Route(0)])
+    data = records({"TIME": 30, "EVID": 3, "AMT": 0})
+    assert model.simulate_like(data).values[:, 0] == approx(5 + TIMES - 30 * (TIMES > 30))
+
+
 def test_a_reset_at_the_start_changes_nothing():
     found = decay(jumps=lambda p: [(0, 10)]).simulate_like(records({"EVID": 4})).values[:, 0]
     assert found == approx(exact([0], 110), rel=1e-5)

@@ -163,7 +163,7 @@ def _most_likely(
         step = np.matvec(covariance, pull - np.vecmat(m[moving], own))
         move = np.matvec(own, step)
         move /= (abs(move).max(1, keepdims=True) / _LONGEST).clip(1)
-        overshot = np.vecdot(move, last_move[moving], keepdims=True) < 0
+        overshot = np.vecdot(move, last_move[moving])[:, None] < 0
         caution[moving] = (caution[moving] * np.where(overshot, 0.5, 1.5)).clip(max=1)
         m[moving], last_move[moving] = m[moving] + caution[moving] * move, move
         root[moving] = own @ np.linalg.cholesky((covariance + covariance.mT) / 2)

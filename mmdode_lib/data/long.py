@@ -57,30 +57,29 @@ def read_long(table: Table, names: Columns, unit: str | None, kind: type[Marks] 
         time = _from_first_row(table, at.time[0], clock, unit, owner, marks)
     elif owner is not None and dosed.any() and not (time >= 24).any():  # hours of the day, perhaps
         marks.refuse_separate_dates(owner)
-    rows = Rows(ids, owner, time, values, names.values, {}, commented=table.commented)
     if owner is not None:
-        origin = marks.clock_origins(at.time[0], owner, time)
-        if origin.any():
+        if (origin := marks.clock_origins(at.time[0], owner, time)).any():
             names, at = names.with_covariate(CLOCK_ORIGIN), at.with_covariate(at.time[0])
             time, covariate_values = time + origin, np.column_stack([covariate_values, origin])
         marks.refuse_restarts(owner, time)
-        known_time, is_late = np.nan_to_num(time), np.zeros(len(time), bool)
-        if amounts is not None:
-            occasion = _occasions(owner, known_time)
-            before, is_late = _around_doses(table, at.time[0], occasion, measured, is_event)
-            rows = rows._replace(dose=names.dose[0], before=before)
+    rows = Rows(
+        ids, owner, np.nan_to_num(time), values, names.values, {}, commented=table.commented
+    )
+    if owner is not None:
+        before, is_late = _around_doses(table, at.time[0], rows, measured, is_event)
         keys = np.column_stack([owner, time, is_late])
-        found = read_covariates(table, at.covariates, covariate_values, keys, measured)
-        covariate_values = found.first
-        rows = rows._replace(changes=found.changes, is_event=is_event | found.is_change)
+        covariate_values, current, changes, is_change = read_covariates(
+            table, at.covariates, covariate_values, keys, measured
+        )
+        rows = rows._replace(before=before, changes=changes, is_event=is_event | is_change)
         if amounts is not None:
-            given = np.where(dosed, amounts, 0)
-            rows = rows._replace(doses=marks.dose_table(owner, known_time, given, found.current))
+            doses = marks.dose_table(owner, rows.time, np.where(dosed, amounts, 0), current)
+            rows = rows._replace(dose=names.dose[0], doses=doses)
     for column, cells in zip(at.covariates, covariate_values.T, strict=True):
         is_unknown = np.isnan(cells if owner is None else cells[owner])
         table.refuse(column, used & is_unknown, "leaves this covariate unknown.")
     covariates = dict(zip(names.covariates, covariate_values.T, strict=True))
-    rows = rows._replace(time=np.nan_to_num(time), covariate_values=covariates)
+    rows = rows._replace(covariate_values=covariates)
     return _sort_outputs(table, marks.output_columns(at.output, measured), rows, measured, marks)
 
 
@@ -142,10 +141,12 @@ def _occasions(*keys: np.ndarray) -> np.ndarray:
 
 
 def _around_doses(
-    table: Table, column: int, occasion: np.ndarray, measured: np.ndarray, dosed: np.ndarray
+    table: Table, column: int, rows: Rows, measured: np.ndarray, dosed: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The troughs, whose row stands above that of a dose of the same time; and the rows from it on."""
-    row = np.arange(len(occasion))
+    if rows.owner is None or not dosed.any():
+        return dosed, dosed
+    row, occasion = np.arange(len(dosed)), _occasions(rows.owner, rows.time)
     of_doses = pd.Series(row).where(dosed).groupby(occasion)
     first, last = (of_doses.transform(which).to_numpy() for which in ("min", "max"))
     between = measured & ~dosed & (first < row) & (row < last)
@@ -170,7 +171,8 @@ def _sort_outputs(
         marks.refuse_pooled_outputs(measured)
     if rows.owner is None:
         return rows
-    keys = [rows.owner, rows.time, *([] if rows.before is None else [rows.before])]
+    assert rows.before is not None
+    keys = [rows.owner, rows.time, rows.before]
     marks.refuse_false_replicates(measured, _occasions(*keys, *([output] if columns else [])))
     return _join_outputs(rows, _occasions(*keys), output, measured) if columns else rows
 

@@ -26,6 +26,7 @@ from .solver.batch import count_pieces, draw_batch
 from .solver.classes import describe
 from .solver.compiled import CompiledIntegrator
 from .solver.eager import TorchIntegrator
+from .solver.effects import evaluate_on
 from .solver.integrator import Integrator
 from .solver.noise_step import choose_step
 from .solver.traced_model import TracedModel
@@ -117,7 +118,9 @@ class _OdeSimulator(NamedTuple):
         return self.solver.parts[0].once.count
 
     def effects(self, theta: np.ndarray, batch: Batch) -> dict[str, np.ndarray]:
-        return self.solver.parts[0].effects_of(theta, batch.inputs[:, 0])
+        nodes = self.solver.parts[0].effects
+        values = evaluate_on(nodes.values(), theta, batch, self.drawn_once)
+        return {k: np.broadcast_to(values[node], len(batch.inputs)) for k, node in nodes.items()}
 
     @property
     def adjoint_cost(self) -> int:

@@ -64,9 +64,10 @@ class TorchIntegrator(Integrator):
 
     def __init__(self, traced: TracedModel, active: np.ndarray) -> None:
         if traced.events or traced.wiener:
-            needy = "`jumps`" if traced.jumps else "A dose or a covariate that changes"
+            of_events = "`jumps`" if traced.jumps else "A dose or a covariate that changes"
+            needy = "`diffusion`" if traced.wiener else of_events
             raise ValueError(
-                f"{needy if traced.events else '`diffusion`'} needs the compiled solver, "
+                f"{needy} needs the compiled solver, "
                 f"which cannot take this model: {traced.obstacle}."
             )
         self._traced, self._active = traced, active

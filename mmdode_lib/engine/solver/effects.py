@@ -4,14 +4,25 @@ A median and a spread reach an individual through one effect, c = median · exp(
 solver need carry only ∂x/∂c, and the chain rule gives both ∂y/∂θ = Σᵢ (∂y/∂cᵢ)(∂cᵢ/∂θ) afterwards.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ..compiler.autodiff import jacobian
 from ..compiler.graph import Node, ancestors, dependents, evaluate, named
 from ..interface import Batch
+
+
+def evaluate_on(
+    nodes: Iterable[Node], theta: np.ndarray, batch: Batch, draws: int
+) -> dict[Node, Any]:
+    """Constants of a trajectory, for each individual of a `batch` whose inputs begin with `draws`."""
+    order, inputs = ancestors(nodes), batch.inputs[:, 0].T
+    tables = {"theta": theta, "u": inputs, "given": inputs[draws:]}
+    known = {leaf: tables[leaf.value[0]][leaf.value[1]] for leaf in named(order, *tables)}
+    return evaluate(order, known)
 
 
 class Effects:
@@ -61,10 +72,7 @@ class Effects:
 
     def changes(self, theta: np.ndarray, batch: Batch, directions: np.ndarray) -> np.ndarray:
         """(n, directions, nodes): how each individual's change, in units of their `scales`."""
-        order, inputs = ancestors(self._shares.values()), batch.inputs[:, 0].T
-        tables = {"theta": theta, "u": inputs, "given": inputs[self._draws :]}
-        known = {leaf: tables[leaf.value[0]][leaf.value[1]] for leaf in named(order, *tables)}
-        values = evaluate(order, known)
+        values = evaluate_on(self._shares.values(), theta, batch, self._draws)
         found = np.zeros((len(self.nodes), len(directions), len(batch.inputs)))
         for (i, j), share in self._shares.items():
             for k in np.flatnonzero(directions[:, j]):

@@ -131,9 +131,8 @@ class Schedule:
             parts.append(self._blank(designs.changes[..., 0]))
             parts[-1][..., COVARIATES:] = designs.changes[..., 1:]
             parts[-1][..., TEMPLATE] = self._change * np.isfinite(designs.changes[..., 0])
-        if self.gives_doses:
-            assert designs.doses is not None
-            parts += [self._rows_of_routes(designs.doses)] if self._of_ways else []
+        if designs.doses is not None:
+            parts += [self._rows_of_routes(designs.doses)] if self._of_ways or self._reset else []
             parts += [self._rows_of_listed(designs.doses)] if self._of_listed else []
         rows = np.concatenate(parts, 1)
         is_event = rows[..., TEMPLATE] > 0

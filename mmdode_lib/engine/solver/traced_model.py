@@ -103,17 +103,12 @@ class TracedModel:
         covariates = self.layout.named(source("given")(self.layout.size))
         if clash := parameters.keys() & covariates.keys():
             raise ValueError(f"{clash.pop()!r} is both a parameter and a covariate.")
+        known = parameters | covariates
         with _inside("effects"):
-            first = equations.individual(parameters | covariates, self.once)
+            first = equations.individual(known, self.once)
             values = equations.values(first)
             self.values = [node for value in values.values() for node in tracer.nodes(value)]
-        known = parameters | covariates
-        self.effects = {
-            name + (str(list(index)) if index else ""): node
-            for name, value in values.items()
-            if value is not known.get(name)
-            for index, node in zip(np.ndindex(value.shape), tracer.nodes(value), strict=True)
-        }
+        self.effects = _entries(tracer, {k: v for k, v in values.items() if v is not known.get(k)})
 
         def with_changes(current: torch.Tensor) -> object:
             pairs = zip(self.layout.changing, current, strict=True)
@@ -172,17 +167,18 @@ class TracedModel:
         values = evaluate(order, known)
         return np.array([values[node] for node in self.as_written])
 
-    def effects_of(self, theta: np.ndarray, inputs: np.ndarray) -> dict[str, np.ndarray]:
-        """For the rows of a batch's `inputs`; NaN where an operation cannot be compiled."""
-        order = ancestors(self.effects.values())
-        tables = {"theta": theta, "u": inputs.T, "given": inputs.T[self.once.count :]}
-        known = {leaf: tables[leaf.value[0]][leaf.value[1]] for leaf in named(order, *tables)}
-        values = evaluate(order, known)
-        return {k: np.broadcast_to(values[node], len(inputs)) for k, node in self.effects.items()}
-
     @cached_property
     def abrupt(self) -> dict[int, str]:
         return abrupt_parameters(self)
+
+
+def _entries(tracer: Tracer, tensors: dict[str, torch.Tensor]) -> dict[str, Node]:
+    """Each number of the `tensors`, under a name such as k or k[1]."""
+    return {
+        name + (str(list(index)) if index else ""): node
+        for name, value in tensors.items()
+        for index, node in zip(np.ndindex(value.shape), tracer.nodes(value), strict=True)
+    }
 
 
 def _columns(noise: list[Node], shape: tuple[int, ...]) -> list[Column]:
