@@ -177,6 +177,16 @@ def test_bins_keep_nominal_times_whole_and_apart():
     assert np.round(layout.spans(times.ravel(), 10)).tolist() == [[t, t] for t in nominal]
 
 
+def test_doses_over_decades_get_a_log_axis_that_begins_at_0():
+    rng, doses = np.random.default_rng(0), (0, 0.02, 1, 30)
+    data = md.Data.snapshots([(1, rng.lognormal(0, 1, 99), {"dose": d}) for d in doses])
+    model = md.Model(
+        lambda t, x, p: 0, lambda p, draw: draw.lognormal(1, p.sd), {"sd": md.Positive(1)}
+    )
+    (axes,) = md.plots.bands(at_start(model, data)).axes
+    assert axes.get_xscale() == "symlog" and -0.01 < axes.get_xlim()[0] < 0
+
+
 def test_a_dose_response_is_drawn_against_the_dose():
     rng = np.random.default_rng(0)
     data = md.Data.snapshots([(1, rng.normal(d, 1, 99), {"dose": d}) for d in (1, 2, 4, 8)])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from ...checks import Fitted
 from ...data import Data
@@ -19,6 +20,7 @@ _SHARED = 3  # individuals at the average time, from which times count as a comm
 _DOSES = 3  # levels that make a dose response
 _QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
 _FOR_TAILS = 50  # values in a bin, below which its 10% and 90% stand in for its 5% and 95%
+_FEW_DECADES = 300  # times: a log axis that spans less has ticks at 2 and 5 too
 _ERROR = 0.025, 0.975  # of a quantile, over simulated studies
 
 
@@ -169,11 +171,13 @@ def _quantiles(
 
 
 def _scale(axes: Axes, doses: np.ndarray | None, values: np.ndarray, is_log: bool) -> None:
+    if doses is not None and doses.min() >= 0 and layout.needs_log(given := doses[doses > 0]):
+        decade = 10 ** np.floor(np.log10(given.min()))  # below which it is linear, to show 0
+        axes.set_xscale("symlog", linthresh=decade)
+        axes.set_xlim(given.min() / 1.5 if doses.all() else -decade / 4, 1.5 * given.max())
     if is_log:
         axes.set_yscale("log")
-        axes.set_ylim(bottom=max(axes.get_ylim()[0], values.min() / 3))
+        low, high = axes.set_ylim(bottom=max(axes.get_ylim()[0], values.min() / 3))
         axes.yaxis.set_minor_formatter("")
-    if doses is not None and doses.min() >= 0 and layout.needs_log(doses[doses > 0]):
-        axes.set_xscale(
-            "symlog", linthresh=10 ** np.floor(np.log10(doses[doses > 0].min())), linscale=0.5
-        )
+        if high < _FEW_DECADES * low:
+            axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}")
